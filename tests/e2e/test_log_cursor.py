@@ -66,7 +66,12 @@ def test_after_any_line_come_the_later_ones_whatever_filter_gave_it(cli, agent, 
 
     middle = next(r for r in everything if r.get("path") == "/1")
     later = everything[everything.index(middle) + 1 :]
-    for options in (["--agent", agent.name], ["--until", later[0]["time"]], ["--limit", "4"]):
+    for options in (
+        ["--agent", agent.name],
+        ["--agent", agent.name, "--after", "start"],
+        ["--until", later[0]["time"]],
+        ["--limit", "4"],
+    ):
         cursor = next(r["cursor"] for r in read(cli, *options) if r["id"] == middle["id"])
         assert bare(read(cli, "--after", cursor)) == bare(later)
     assert outcomes(read(cli, "--after", cursor, "--method", "get")) == [("/2", "allowed")]

@@ -27,7 +27,9 @@ struct feed_chain {
     bool is_at_last;         /* that is the position's last line, which was seen before */
     bool is_new;             /* the reader starts from nothing, and so has missed nothing */
     bool is_at_end;
-    cJSON *record; /* the one that it has run ahead by */
+    /* The record that it has run ahead by. One that is not wanted waits its turn too, as NULL. */
+    char time[AUDIT_TIME_SIZE]; /* empty if there is none */
+    cJSON *record;
 
     /* The chain's files when the folder was listed. What is written after that is not read. */
     struct audit_name first;
@@ -73,6 +75,7 @@ static bool add_gap(struct audit_feed *feed, struct feed_chain *chain, const str
     if (!audit_time_parse(audit_line_written(line->text), &time_ms))
         time_ms = clock_wall_ms();
     feed->gaps++;
+    audit_stamp_time(time_ms, chain->time);
     chain->record = audit_assemble_gap(time_ms, detail);
     return chain->record || error_no_memory(error);
 }
@@ -82,10 +85,11 @@ static bool settle(struct audit_feed *feed, struct feed_chain *chain, const stru
                    struct slice end, struct error *error)
 {
     const struct audit_query *query = feed->query;
-    char time[AUDIT_TIME_SIZE];
-    bool is_damaged = !slice_to_string(audit_line_time(start->text), time, sizeof time) || !*time;
     if (audit_backlog_has_given(&chain->position.backlog, start->text, start->place))
         return true;
+    char *time = chain->time;
+    bool is_damaged =
+        !slice_to_string(audit_line_time(start->text), time, AUDIT_TIME_SIZE) || !*time;
     if (!is_damaged && strcmp(time, feed->since) >= 0 && strcmp(time, feed->until) < 0 &&
         audit_query_may_accept_start(query, start->text) &&
         !audit_assemble(query, start->text, end, &chain->record, &is_damaged, error))
@@ -320,44 +324,36 @@ static bool may_go_on(const struct audit_feed *feed, const struct feed_chain *ch
 static bool run_ahead(struct audit_feed *feed, size_t index, struct error *error)
 {
     struct feed_chain *chain = &feed->chains[index];
-    while (!chain->record && !chain->is_at_end && may_go_on(feed, chain)) {
+    while (!*chain->time && !chain->is_at_end && may_go_on(feed, chain)) {
         if (!step(feed, chain, error))
             return false;
-        if (!chain->record)
+        if (!*chain->time)
             feed->cursor.positions[index] = chain->position;
     }
     return true;
 }
 
-static const char *time_of(const cJSON *record)
-{
-    const char *time = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(record, "time"));
-    return time ? time : "";
-}
-
 bool audit_feed_next(struct audit_feed *feed, cJSON **record, struct error *error)
 {
-    *record = NULL;
-    struct feed_chain *oldest = NULL;
-    for (size_t i = 0; i < feed->cursor.count; i++) {
-        struct feed_chain *chain = &feed->chains[i];
-        if (!run_ahead(feed, i, error))
-            return false;
-        if (chain->record &&
-            (!oldest || strcmp(time_of(chain->record), time_of(oldest->record)) < 0))
-            oldest = chain;
+    for (*record = NULL;;) {
+        struct feed_chain *oldest = NULL;
+        for (size_t i = 0; i < feed->cursor.count; i++) {
+            struct feed_chain *chain = &feed->chains[i];
+            if (!run_ahead(feed, i, error)) {
+                json_free(record);
+                return false;
+            }
+            if (*chain->time && (!oldest || strcmp(chain->time, oldest->time) < 0))
+                oldest = chain;
+        }
+        /* A record's cursor also passes the signatures after it, so pruning those makes no gap. */
+        if (*record || !oldest)
+            return true;
+        *record = oldest->record;
+        oldest->record = NULL;
+        *oldest->time = '\0';
+        feed->cursor.positions[oldest - feed->chains] = oldest->position;
     }
-    if (!oldest)
-        return true;
-    size_t index = (size_t)(oldest - feed->chains);
-    *record = oldest->record;
-    oldest->record = NULL;
-    feed->cursor.positions[index] = oldest->position;
-    /* Its cursor also passes the signatures that follow, so that pruning those makes no gap. */
-    if (run_ahead(feed, index, error))
-        return true;
-    json_free(record);
-    return false;
 }
 
 static bool add_chain(struct audit_feed *feed, const struct audit_position *position,

@@ -323,6 +323,11 @@ static void read_a_little(size_t step)
         struct audit_query query = {.waits_for_ends = !below(3)};
         if (!query.waits_for_ends && !below(3))
             query.until_ms = clock_wall_ms() + 5000 - (int64_t)below(3000);
+        /* Until a chain's next writer has written, what the last one left seems to be under way. */
+        for (struct slot *slot = slots; index % 4 && slot < slots + WRITERS; slot++) {
+            if (slot->writer)
+                change(slot);
+        }
         if (index % 4)
             list(reader, query, 1 + below(record_count + 1));
         else
