@@ -241,7 +241,7 @@ static struct audit_reader *reader_new(const struct home *home, const struct aud
 {
     struct audit_reader *reader = allocate_zeroed(1, sizeof *reader, error);
     if (reader)
-        *reader = (struct audit_reader){.listing = {home, *query},
+        *reader = (struct audit_reader){.listing = {.home = home, .query = *query},
                                         .cursor_text = BUFFER_UP_TO(AUDIT_CURSOR_LENGTH_MAX)};
     return reader;
 }
