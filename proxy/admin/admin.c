@@ -281,6 +281,7 @@ static bool commit(struct admin_request *request, bool is_logged)
         return batch_fail(batch, ADMIN_UNAVAILABLE);
     batch->txn = txn;
     batch->is_final = true;
+    store_give_notice(txn);
     bool is_current =
         store_generation(txn) == request->generation && !verbs[request->ops[0].verb].writes_itself;
     if (!is_current && !stage(request))

@@ -16,7 +16,7 @@ struct ipc_peer {
     struct job_runner *jobs, *enrolments;
     pthread_mutex_t observer_lock;
     struct ipc_observer observer;
-    const _Atomic uint64_t *change_counter;
+    const struct change_signal *changes;
     struct ca_leaves *leaves, *listener_leaves;
 
     /* Of the log. */
@@ -122,7 +122,17 @@ struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request, const 
 
 uint64_t ipc_stamp(const struct ipc_peer *peer)
 {
-    return *peer->change_counter + 1;
+    return change_signal_latest(peer->changes) + 1;
+}
+
+uint64_t ipc_due_stamp(const struct ipc_peer *peer)
+{
+    return peer->changes->due + 1;
+}
+
+const struct change_signal *ipc_changes(const struct ipc_peer *peer)
+{
+    return peer->changes;
 }
 
 /* Certificates. */
@@ -265,10 +275,10 @@ static bool greet(struct ipc_peer *peer, struct error *error)
         return error_no_memory(error);
     if (!ipc_call(peer, request))
         return error_set(error, "%s", request->error.text);
-    void *page = mmap(NULL, sizeof(uint64_t), PROT_READ, MAP_SHARED, request->fds.items[0], 0);
+    void *page = mmap(NULL, sizeof *peer->changes, PROT_READ, MAP_SHARED, request->fds.items[0], 0);
     if (page == MAP_FAILED)
         return error_set_errno(error, "cannot map the store's change counter");
-    peer->change_counter = page;
+    peer->changes = page;
     struct ipc_hello *hello = &request->hello;
     memcpy(peer->public_key, hello->log_key, sizeof peer->public_key);
     const struct ca_bytes key = {(unsigned char *)buffer_bytes(&hello->leaf_key),
@@ -306,8 +316,8 @@ void ipc_peer_free(struct ipc_peer **peer)
     job_runner_free(&self->jobs);
     ca_leaves_free(&self->leaves);
     ca_leaves_free(&self->listener_leaves);
-    if (self->change_counter)
-        munmap((void *)self->change_counter, sizeof(uint64_t));
+    if (self->changes)
+        munmap((void *)self->changes, sizeof *self->changes);
     free(self);
     *peer = NULL;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ca/leaves.h"
+#include "proxy/ipc/change_signal.h"
 #include "proxy/ipc/request.h"
 #include "proxy/net/job.h"
 
@@ -21,6 +22,9 @@ void ipc_peer_free(struct ipc_peer **peer);
 
 /* It is never 0, rises with every change by any process, and costs no system call. */
 uint64_t ipc_stamp(const struct ipc_peer *peer);
+/* The same for the changes that a request must wait for: see change_signal.h. */
+uint64_t ipc_due_stamp(const struct ipc_peer *peer);
+const struct change_signal *ipc_changes(const struct ipc_peer *peer);
 
 /* As ipc_exchange, on the request's own channel. The request may be NULL. */
 MUST_CHECK bool ipc_call(struct ipc_peer *peer, struct ipc_request *request);

@@ -173,6 +173,7 @@ static void connection_free(struct connection *connection)
 {
     struct conn_list *conn_list = connection->conn_list;
     TAILQ_REMOVE(&conn_list->connections, connection, link);
+    conn_list->count--;
     set_preauth(connection, false);
     task_cancel(&connection->task);
     task_cancel(&connection->deadline);
@@ -452,6 +453,7 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
     task_init(&connection->task, conn_list->owner->loop, run);
     task_init(&connection->deadline, conn_list->owner->loop, on_deadline);
     TAILQ_INSERT_TAIL(&conn_list->connections, connection, link);
+    conn_list->count++;
     note_identity(connection);
     connection->stream = stream_new(accepted->fd, &connection->task);
     if (connection->stream && begin(connection, accepted))

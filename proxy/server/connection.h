@@ -34,6 +34,7 @@ struct conn_list {
     size_t preauth_max;
 
     TAILQ_HEAD(, connection) connections;
+    atomic_size_t count; /* of those, which the server's thread reads too */
     /* Those of them that have not identified an agent yet, the oldest first. */
     TAILQ_HEAD(, connection) preauth;
     size_t preauth_count;

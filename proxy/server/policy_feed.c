@@ -72,8 +72,8 @@ void subscription_refresh(struct subscription *subscription)
 
 uint64_t subscription_demand(struct subscription *subscription)
 {
-    uint64_t stamp = ipc_stamp(subscription->feed->peer);
-    if (stamp != subscription->stamp)
+    uint64_t stamp = ipc_due_stamp(subscription->feed->peer);
+    if (stamp > subscription->stamp)
         reloader_wake(subscription->feed->reloader);
     return stamp;
 }

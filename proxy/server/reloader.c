@@ -1,6 +1,7 @@
 #include "proxy/server/reloader.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -9,7 +10,7 @@
 #include "proxy/policy/snapshot/edit.h"
 
 enum {
-    /* Requests notice a change by themselves. This is for streams that are already running. */
+    /* For a command that died before it could announce its change. */
     POLL_INTERVAL_MS = 200,
     /*
      * Each change indexes all that is unmerged again, so the matcher is merged once there is enough
@@ -34,7 +35,8 @@ struct merge {
 
 struct reloader {
     struct reloader_setup setup;
-    pthread_t thread;
+    pthread_t thread, listener;
+    atomic_bool is_listening;
 
     /* These are that thread's alone. */
     struct snapshot *snapshot; /* the last that loaded */
@@ -208,7 +210,6 @@ static void *watch(void *context)
     for (bool has_merged = false; rest(reloader, &has_merged);) {
         if (has_merged)
             finish_merge(reloader);
-        /* Also with no sign of a change: a command may have died before it could give one. */
         (void)reload(reloader, &error);
         if (reloader->retired && !has_merged && !snapshot_is_shared(reloader->retired))
             snapshot_release(&reloader->retired);
@@ -217,6 +218,40 @@ static void *watch(void *context)
     if (reloader->merge.source)
         pthread_join(reloader->merge.thread, NULL);
     return NULL;
+}
+
+/* The other thread has more to wait for than the bell, and a futex takes only one. */
+static void *listen_for_changes(void *context)
+{
+    struct reloader *reloader = context;
+    const struct change_signal *changes = ipc_changes(reloader->setup.peer);
+    for (uint32_t heard = changes->bell; reloader->is_listening;) {
+        change_signal_await(changes, &heard);
+        reloader_wake(reloader);
+    }
+    return NULL;
+}
+
+/* The worker cannot change the bell, so one wake could come just before the wait. */
+static void stop_listening(struct reloader *reloader)
+{
+    if (!atomic_exchange(&reloader->is_listening, false))
+        return;
+    while (pthread_tryjoin_np(reloader->listener, NULL) != 0) {
+        (void)change_signal_wake(ipc_changes(reloader->setup.peer));
+        sched_yield();
+    }
+}
+
+static bool start_threads(struct reloader *reloader, struct error *error)
+{
+    reloader->is_listening = true;
+    if (pthread_create(&reloader->listener, NULL, listen_for_changes, reloader) != 0)
+        reloader->is_listening = false;
+    else if (pthread_create(&reloader->thread, NULL, watch, reloader) == 0)
+        return true;
+    stop_listening(reloader);
+    return error_set(error, "cannot start a thread");
 }
 
 static void destroy(struct reloader *reloader)
@@ -236,8 +271,7 @@ struct reloader *reloader_new(const struct reloader_setup *setup, struct error *
     *reloader = (struct reloader){
         .setup = *setup, .lock = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
     if ((setup->is_lazy ? publish_empty : reload)(reloader, error) &&
-        (pthread_create(&reloader->thread, NULL, watch, reloader) == 0 ||
-         error_set(error, "cannot start a thread")))
+        start_threads(reloader, error))
         return reloader;
     destroy(reloader);
     return NULL;
@@ -248,6 +282,7 @@ void reloader_free(struct reloader **reloader)
     struct reloader *self = *reloader;
     if (!self)
         return;
+    stop_listening(self);
     pthread_mutex_lock(&self->lock);
     self->is_stopping = true;
     pthread_cond_signal(&self->woken);

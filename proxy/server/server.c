@@ -45,6 +45,26 @@ struct server {
     size_t descriptors;
 };
 
+/*
+ * The one with the fewest connections, and of equals the next in turn. A new connection's
+ * handshakes hold its thread for a millisecond or two, which then delays the fewest others.
+ */
+static struct worker *choose_worker(struct server *server)
+{
+    size_t chosen = 0;
+    size_t fewest = SIZE_MAX;
+    for (size_t i = 0; i < server->worker_count; i++) {
+        size_t index = (server->next_worker + i) % server->worker_count;
+        size_t count = worker_connection_count(server->workers[index]);
+        if (count < fewest) {
+            chosen = index;
+            fewest = count;
+        }
+    }
+    server->next_worker = chosen + 1;
+    return server->workers[chosen];
+}
+
 static void accept_and_watch(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, task);
@@ -53,8 +73,7 @@ static void accept_and_watch(struct task *task)
         struct listener *listener = server->listeners[i];
         for (int n = 0; listener && n < ACCEPTS_PER_TURN && listener_accept(listener, &accepted);
              n++)
-            worker_hand_over(server->workers[server->next_worker++ % server->worker_count],
-                             &accepted);
+            worker_hand_over(choose_worker(server), &accepted);
     }
     for (size_t i = 0; i < server->worker_count; i++) {
         if (!worker_has_stopped(server->workers[i]))

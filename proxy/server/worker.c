@@ -153,6 +153,14 @@ void worker_free(struct worker **worker)
     *worker = NULL;
 }
 
+size_t worker_connection_count(struct worker *worker)
+{
+    pthread_mutex_lock(&worker->lock);
+    size_t waiting = buffer_length(&worker->inbox) / sizeof(struct accepted_socket);
+    pthread_mutex_unlock(&worker->lock);
+    return waiting + worker->conn_list.count;
+}
+
 void worker_hand_over(struct worker *worker, const struct accepted_socket *accepted)
 {
     pthread_mutex_lock(&worker->lock);

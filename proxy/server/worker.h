@@ -21,6 +21,8 @@ void worker_free(struct worker **worker);
 
 /* These are for the server's thread. */
 void worker_hand_over(struct worker *worker, const struct accepted_socket *accepted);
+/* With those that it has been handed, and has not yet taken. */
+size_t worker_connection_count(struct worker *worker);
 /* The worker stops once its exchanges have ended. */
 void worker_drain(struct worker *worker);
 bool worker_has_stopped(const struct worker *worker);

@@ -3,8 +3,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "proxy/base/file.h"
+
+enum {
+    /* Longer than a small change takes to load. A load that takes longer only makes requests wait.
+     */
+    NOTICE_NS = 4 * 1000 * 1000
+};
 
 /* Its block is allocated first, since writing to a hole on a full disk would raise SIGBUS. */
 static void map_file(struct change_counter *counter, int flags)
@@ -13,9 +20,10 @@ static void map_file(struct change_counter *counter, int flags)
     int fd = open(counter->path, flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
     struct stat file;
     if (fd < 0 || fstat(fd, &file) ||
-        (file.st_size < (off_t)sizeof(uint64_t) && posix_fallocate(fd, 0, sizeof(uint64_t))))
+        (file.st_size < (off_t)sizeof *counter->value &&
+         posix_fallocate(fd, 0, sizeof *counter->value)))
         return;
-    void *page = mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *page = mmap(NULL, sizeof *counter->value, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     counter->value = page == MAP_FAILED ? NULL : page;
     counter->inode = file.st_ino;
 }
@@ -31,21 +39,30 @@ bool change_counter_open(struct change_counter *counter, const char *directory, 
 void change_counter_close(struct change_counter *counter)
 {
     if (counter->value)
-        munmap((void *)counter->value, sizeof(uint64_t));
+        munmap((void *)counter->value, sizeof *counter->value);
     counter->value = NULL;
 }
 
-void change_counter_raise(const struct change_counter *counter)
+static void make_known(struct change_signal *signal, bool gives_notice)
+{
+    bool is_heard = false;
+    uint64_t number = change_signal_announce(signal, &is_heard);
+    if (gives_notice && is_heard)
+        nanosleep(&(struct timespec){.tv_nsec = NOTICE_NS}, NULL);
+    change_signal_make_due(signal, number);
+}
+
+void change_counter_raise(const struct change_counter *counter, bool gives_notice)
 {
     if (counter->value) {
-        ++*counter->value;
+        make_known(counter->value, gives_notice);
         return;
     }
     /* A server may have made the file since. */
     SCOPED(change_counter_close) struct change_counter late = *counter;
     map_file(&late, 0);
     if (late.value)
-        ++*late.value;
+        make_known(late.value, gives_notice);
 }
 
 bool change_counter_is_in_place(const struct change_counter *counter)

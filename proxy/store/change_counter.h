@@ -1,20 +1,18 @@
 /*
- * A number in a file beside the store, which rises after each commit that concerns a running
- * server. A worker cannot open the store, but it maps this file, and so learns of a change with no
- * message and no system call. The number is only a signal, and nothing is decided by its value.
+ * The file beside the store by which each commit that concerns a running server is made known to
+ * it: see proxy/ipc/change_signal.h.
  */
 #pragma once
 
 #include <limits.h>
-#include <stdatomic.h>
-#include <stdint.h>
 #include <sys/types.h>
 
+#include "proxy/ipc/change_signal.h"
 #include "tokenizer/base/error.h"
 
 struct change_counter {
     char path[PATH_MAX];
-    _Atomic uint64_t *value; /* NULL while the file cannot be mapped, as on a full disk */
+    struct change_signal *value; /* NULL while the file cannot be mapped, as on a full disk */
     ino_t inode;
 };
 
@@ -23,7 +21,8 @@ MUST_CHECK bool change_counter_open(struct change_counter *counter, const char *
                                     struct error *error);
 void change_counter_close(struct change_counter *counter);
 
-void change_counter_raise(const struct change_counter *counter);
+/* With `gives_notice`, it first leaves any server a few milliseconds to load the change. */
+void change_counter_raise(const struct change_counter *counter, bool gives_notice);
 /* False once the file has been moved or replaced, after which others raise another. */
 bool change_counter_is_in_place(const struct change_counter *counter);
 /* A descriptor for reading, which belongs to the caller; or -1. */

@@ -54,7 +54,7 @@ struct database_txn {
     struct database *database;
     MDB_txn *handle;
     bool holds_writer_lock;
-    bool concerns_servers;
+    bool concerns_servers, gives_notice;
 };
 
 #define DAMAGED "the store is damaged ("
@@ -446,13 +446,18 @@ bool database_commit(struct database_txn **txn, bool may_revoke, struct error *e
     off_t reserve = size_of_reserve(*txn);
     if (may_revoke && needs_room_for_holes(fd, reserve))
         (void)free_reserve(fd);
-    bool concerns_servers = (*txn)->concerns_servers;
+    const struct database_txn ended = **txn;
     int code = txn_commit(*txn);
-    if (concerns_servers)
-        change_counter_raise(&(*txn)->database->counter);
     take_reserve(fd, reserve);
     database_abort(txn);
+    if (ended.concerns_servers)
+        change_counter_raise(&ended.database->counter, ended.gives_notice);
     return succeeded(code, "write to", error);
+}
+
+void database_give_notice(struct database_txn *txn)
+{
+    txn->gives_notice = true;
 }
 
 void database_abort(struct database_txn **txn)
@@ -473,7 +478,8 @@ bool database_try_lock(struct database *database, struct slice name, int *lock, 
 /* The log's catalog changes every few seconds under load, and no request need wait for that. */
 static void note_write(struct database_txn *txn, enum store_table table)
 {
-    txn->concerns_servers |= table != STORE_AUDIT_FILES && table != STORE_META;
+    txn->concerns_servers |=
+        table != STORE_AUDIT_FILES && table != STORE_REPLIES && table != STORE_META;
 }
 
 /* LMDB answers a look-up of any other key with an error, not with "not found". */

@@ -73,6 +73,8 @@ MUST_CHECK struct database_txn *database_begin(struct database *database, enum s
  */
 MUST_CHECK bool database_commit(struct database_txn **txn, bool may_revoke, struct error *error);
 void database_abort(struct database_txn **txn);
+/* Its commit will take a little longer, so that no request has to wait for a server to load it. */
+void database_give_notice(struct database_txn *txn);
 
 /* `value->data` is NULL if there is no such key. It lives until the next write or the txn's end. */
 MUST_CHECK bool database_get(struct database_txn *txn, enum store_table table, struct slice key,

@@ -177,6 +177,11 @@ void store_abort(struct store_txn **txn)
     *txn = NULL;
 }
 
+void store_give_notice(struct store_txn *txn)
+{
+    database_give_notice(txn->file);
+}
+
 uint64_t store_generation(const struct store_txn *txn)
 {
     return txn->head.generation;

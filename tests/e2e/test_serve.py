@@ -1,8 +1,13 @@
 """The process: starting, changing under load, running short, and stopping."""
 
+import contextlib
+import os
+import re
 import resource
 import socket
+import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +15,8 @@ import pytest
 
 from support import PATIENCE, wait_for
 from support.client import Client
-from support.wire import LAST_CHUNK, CutError, chunk, response
+from support.processes import stopped
+from support.wire import LAST_CHUNK, CutError, chunk, request, response
 
 URL = "https://api.test/"
 BEGUN = response(200, {"Transfer-Encoding": "chunked"}) + chunk("begun\n\n")
@@ -164,3 +170,43 @@ def test_an_agent_at_its_connection_limit_stops_no_other(cli, client, plain):
     assert neighbour.get("http://plain.test/").status == 200
     crowd[0].close()
     wait_for(lambda: client.get("http://plain.test/").status == 200, "the place to be given back")
+
+
+def test_a_request_waits_only_for_a_change_that_is_due(cli, agent, origin, serve):
+    proxy = serve()
+    wire = Client(proxy, agent).tunnel()
+    assert wire.ask().status == 200
+    with stopped(proxy.pid_of("keyd")), (cli.home / "store/changes").open("r+b", 0) as signal:
+        number = struct.pack("Q", max(struct.unpack("QQ", signal.read(16))) + 1)
+        os.pwrite(signal.fileno(), number, 8)  # It is announced.
+        assert wire.ask().status == 200
+        os.pwrite(signal.fileno(), number, 0)  # It is due.
+        wire.send(request("GET", "/", "api.test"))
+        time.sleep(0.1)
+        assert len(origin.requests) == 2
+    assert wire.read_response().status == 200
+
+
+def test_new_connections_go_to_the_thread_that_has_fewest(isolated, cli, agent, plain, serve):
+    proxy = serve("--workers", "2")
+
+    def connect():
+        """Returns the connection, and its event loop and inode in the worker."""
+        before = watched()
+        wire = Client(proxy, agent).dial()
+        return wire, wait_for(lambda: watched() - before, "the connection to be taken").pop()
+
+    def watched():
+        files = Path(f"/proc/{proxy.worker}/fdinfo").iterdir()
+        found = set()
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                found |= {(file.name, ino) for ino in re.findall(r" ino:(\w+) ", file.read_text())}
+        return found
+
+    _, (lasting, _) = connect()
+    for _ in range(3):
+        wire, place = connect()
+        assert place[0] != lasting
+        wire.close()
+        wait_for(lambda gone=place: gone not in watched(), "the connection to end")

@@ -37,9 +37,11 @@ class Api:
         return answer.json() if answer.body else None
 
 
-def issue_agents(issuer, proxy, count, url):
+def issue_agents(issuer, proxy, count, url, wrapper=()):
     """Runs the script that has only curl and an issuer's token."""
     cli = issuer.console.cli
     given = {"SERVER": f"http://{issuer.console.authority}", "TOKEN": issuer.token}
     script = [Path(__file__).with_name("issue-agents.sh"), str(count), proxy.endpoint, url]
-    subprocess.run(script, env=cli.bare_environment | given, cwd=cli.folder, check=True)
+    subprocess.run(
+        [*wrapper, *script], env=cli.bare_environment | given, cwd=cli.folder, check=True
+    )

@@ -140,7 +140,7 @@ class Transaction:
 def raise_counter(home):
     """As a command does, so that a server's next request waits for the change."""
     with contextlib.suppress(FileNotFoundError), (home / "store/changes").open("r+b") as counter:
-        count = int.from_bytes(counter.read(), sys.byteorder)
+        count = max(int.from_bytes(counter.read(8), sys.byteorder) for _ in ("due", "announced"))
         os.pwrite(counter.fileno(), (count + 1).to_bytes(8, sys.byteorder), 0)
 
 
