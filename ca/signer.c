@@ -105,12 +105,13 @@ static bool issue(const struct ca_root *root, EVP_PKEY *key, struct ca_names nam
     return is_made;
 }
 
-bool ca_signer_issue(struct ca_signer *signer, const char *host, time_t now, struct ca_leaf *leaf)
+bool ca_signer_issue(struct ca_signer *signer, struct ca_names names, time_t now,
+                     struct ca_leaf *leaf)
 {
     pthread_rwlock_rdlock(&signer->lock);
     const struct ca_root *root = root_in_turn(signer->root, now);
-    bool done = root && now < ca_root_expiry(root) &&
-                issue(root, signer->leaf_key, (struct ca_names){&host, 1}, now, leaf);
+    bool done =
+        root && now < ca_root_expiry(root) && issue(root, signer->leaf_key, names, now, leaf);
     pthread_rwlock_unlock(&signer->lock);
     ERR_clear_error();
     return done;

@@ -26,7 +26,7 @@ void ca_signer_replace(struct ca_signer *signer, struct ca_root **root);
 CA_MUST_CHECK bool ca_signer_leaf_key(const struct ca_signer *signer, struct ca_bytes *key);
 /* As ca_root_issue and ca_root_pem, by the CA whose turn it is at `now`, unless that has expired.
  */
-CA_MUST_CHECK bool ca_signer_issue(struct ca_signer *signer, const char *host, time_t now,
+CA_MUST_CHECK bool ca_signer_issue(struct ca_signer *signer, struct ca_names names, time_t now,
                                    struct ca_leaf *leaf);
 CA_MUST_CHECK bool ca_signer_pem(struct ca_signer *signer, time_t now, struct ca_bytes *pem);
 

@@ -1,6 +1,11 @@
 # A pod that enrols as it starts, by its service account's token. See docs/enrolment.md.
-# It needs `serve --listen-tls 0.0.0.0:8878`, that port in the Service and the NetworkPolicies of
-# kubernetes.yaml, and a ConfigMap with what `coatcheck ca export` prints:
+# It goes beside kubernetes.yaml. Having no DNS, it dials the Service's address, so the proxy's
+# certificate must name that:
+#   address=$(kubectl get service coatcheck -o jsonpath='{.spec.clusterIP}')
+#   kubectl set env statefulset/coatcheck COATCHECK_TLS_HOST="$address"
+#   kubectl rollout status statefulset/coatcheck
+#   kubectl create serviceaccount builder
+#   kubectl exec coatcheck-0 -- coatcheck ca export >ca.pem
 #   kubectl create configmap coatcheck-ca --from-file=ca.pem
 apiVersion: v1
 kind: Pod

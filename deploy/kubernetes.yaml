@@ -26,7 +26,8 @@ spec:
       containers:
         - name: coatcheck
           image: coatcheck:0.1.0
-          args: [serve, --listen, "0.0.0.0:8877", --console, "0.0.0.0:8879"]
+          args:
+            [serve, --listen, "0.0.0.0:8877", --listen-tls, "0.0.0.0:8878", --console, "0.0.0.0:8879"]
           env:
             - {name: COATCHECK_HOME, value: /var/lib/coatcheck/home}
             - name: NAMESPACE
@@ -35,6 +36,7 @@ spec:
               value: coatcheck,coatcheck.$(NAMESPACE).svc,coatcheck.$(NAMESPACE).svc.cluster.local
           ports:
             - {name: proxy, containerPort: 8877}
+            - {name: proxy-tls, containerPort: 8878}
             - {name: api, containerPort: 8879}
           readinessProbe:
             httpGet: {path: /healthz, port: api, scheme: HTTPS}
@@ -66,6 +68,7 @@ spec:
   selector: {coatcheck/role: proxy}
   ports:
     - {name: proxy, port: 8877, targetPort: proxy}
+    - {name: proxy-tls, port: 8878, targetPort: proxy-tls}
     - {name: api, port: 8879, targetPort: api}
 ---
 # Not even DNS: the cluster's resolver would carry data out. Agents use the Service's address.
@@ -83,6 +86,7 @@ spec:
             matchLabels: {coatcheck/role: proxy}
       ports:
         - {protocol: TCP, port: 8877}
+        - {protocol: TCP, port: 8878}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -98,6 +102,7 @@ spec:
             matchLabels: {coatcheck/role: agent}
       ports:
         - {protocol: TCP, port: 8877}
+        - {protocol: TCP, port: 8878}
     # The API is for orchestrators, and never for agents.
     - from:
         - podSelector:

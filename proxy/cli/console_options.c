@@ -8,6 +8,7 @@
 #include "proxy/base/file.h"
 #include "proxy/base/pem.h"
 #include "proxy/base/text.h"
+#include "proxy/cli/server_options.h"
 #include "proxy/console/certificate.h"
 
 const struct cli_option console_option = {
@@ -22,26 +23,6 @@ const struct cli_option console_cert_option = {
 const struct cli_option console_key_option = {"console-key", "FILE",
                                               .environment = "COATCHECK_CONSOLE_KEY",
                                               .help = "The private key of that certificate"};
-
-static bool read_hosts(struct call *call, struct console_place *place)
-{
-    if (call_count(call, &console_host_option) > CONSOLE_HOSTS_MAX)
-        return call_misuse(call, "--console-host may be given at most %d times", CONSOLE_HOSTS_MAX);
-    const char *text = NULL;
-    for (size_t i = 0; (text = call_value_at(call, &console_host_option, i)); i++) {
-        struct host host;
-        struct ip ip;
-        if (ip_parse(slice_of(text), &ip))
-            ip_format(&ip, host.name);
-        else if (!host_parse(slice_of(text), &host))
-            return call_misuse(call, "--console-host: '%s' is not a host name or an address", text);
-        if (text_equal(host.name, OWN_HOST_NAME))
-            return call_misuse(call, "--console-host: " OWN_HOST_NAME " is the proxy's own name");
-        if (!text_list_add(&place->hosts, host.name))
-            return error_no_memory(&call->error);
-    }
-    return true;
-}
 
 /* A certificate from our CA. */
 
@@ -146,7 +127,7 @@ bool console_options_read(struct call *call, struct node_settings *settings)
     struct console_place *place = &settings->console_place;
     const struct ip *ip = &settings->console.address.ip;
     place->has_tls = has_certificate || !ip_is_loopback(ip);
-    if (!read_hosts(call, place))
+    if (!own_hosts_read(call, &console_host_option, &place->hosts))
         return false;
     if (has_certificate)
         return keep_certificate(call, settings);

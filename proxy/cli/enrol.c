@@ -97,7 +97,9 @@ static bool ask_proxy(const struct destination *proxy, struct slice token, struc
     unsigned status = 0;
     if (fetch_run(&fetch, &status, answer, error))
         return status == 200 || explain_refusal(status, answer, token, error);
-    if (!roots.length && slice_contains(slice_of(error->text), SLICE("certificate")))
+    if (slice_contains(slice_of(error->text), SLICE("mismatch")))
+        error_prefix(error, "its 'serve' may need --tls-host %s", proxy->host.name);
+    else if (!roots.length && slice_contains(slice_of(error->text), SLICE("certificate")))
         error_prefix(error, "without --ca");
     return false;
 }

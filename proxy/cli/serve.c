@@ -87,6 +87,10 @@ static bool announce(const struct node_settings *settings, struct error *error)
     return output_flush(error);
 }
 
+static const struct cli_option tls_host_option = {
+    "tls-host", "NAME", .repeats = true, .environment = "COATCHECK_TLS_HOST",
+    .help = "An address or name to certify on --listen-tls, as behind NAT"};
+
 static bool read_settings(struct call *call, struct node_settings *settings)
 {
     settings->home_path = call_value(call, &home_option);
@@ -95,6 +99,7 @@ static bool read_settings(struct call *call, struct node_settings *settings)
            call_duration(call, &drain_option, DEFAULT_DRAIN, &settings->drain_ms) &&
            call_duration(call, &drain_option, DEFAULT_UPGRADE_DRAIN, &settings->upgrade_drain_ms) &&
            read_log_size(call, settings) && seal_read_open_key(call, &settings->server.open_key) &&
+           own_hosts_read(call, &tls_host_option, &settings->tls_hosts) &&
            console_options_read(call, settings);
 }
 
@@ -122,8 +127,9 @@ const struct command serve_command = {
                "SIGHUP upgrades to the program that is now installed, and no request waits.\n"
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
-    .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS,
-                       CONSOLE_OPTIONS, &drain_option, &log_size_option, &open_key_option),
+    .options = OPTIONS(LISTENER_OPTIONS, &tls_host_option, &workers_option, ORIGIN_OPTIONS,
+                       APPROVAL_OPTIONS, CONSOLE_OPTIONS, &drain_option, &log_size_option,
+                       &open_key_option),
     .run = serve,
     .remote = {.place = PLACE_ANYWHERE},
 };

@@ -153,6 +153,29 @@ bool listeners_announce(const struct server_options *options, struct error *erro
     return output_flush(error);
 }
 
+bool own_hosts_read(struct call *call, const struct cli_option *option, struct text_list *hosts)
+{
+    if (call_count(call, option) > CONSOLE_HOSTS_MAX)
+        return call_misuse(call, "--%s may be given at most %d times", option->name,
+                           CONSOLE_HOSTS_MAX);
+    const char *text = NULL;
+    for (size_t i = 0; (text = call_value_at(call, option, i)); i++) {
+        struct host host;
+        struct ip ip;
+        if (ip_parse(slice_of(text), &ip))
+            ip_format(&ip, host.name);
+        else if (!host_parse(slice_of(text), &host))
+            return call_misuse(call, "--%s: '%s' is not a host name or an address", option->name,
+                               text);
+        if (text_equal(host.name, OWN_HOST_NAME))
+            return call_misuse(call, "--%s: " OWN_HOST_NAME " is the proxy's own name",
+                               option->name);
+        if (!text_list_add(hosts, host.name))
+            return error_no_memory(&call->error);
+    }
+    return true;
+}
+
 #define DEFAULT_APPROVAL_TIMEOUT "5m"
 
 const struct cli_option approval_timeout_option = {

@@ -30,3 +30,6 @@ extern const struct cli_option listen_option, listen_tls_option, transparent_opt
 /* Fills in the listeners, with those that a service manager handed down. */
 MUST_CHECK bool listeners_read(struct call *call, struct server_options *options);
 MUST_CHECK bool listeners_announce(const struct server_options *options, struct error *error);
+/* For an option that repeats, with names or addresses of this server. Each gets one spelling. */
+MUST_CHECK bool own_hosts_read(struct call *call, const struct cli_option *option,
+                               struct text_list *hosts);

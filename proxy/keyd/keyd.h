@@ -25,6 +25,7 @@ struct keyd_setup {
     const struct console_place *console; /* NULL if there is none */
     const struct ip *tls_addresses;      /* of the listeners of --listen-tls */
     size_t tls_address_count;
+    struct text_list tls_hosts; /* of --tls-host, which every leaf for those listeners names */
     bool announces_approvals;
     bool sweeps; /* it removes the agents that have expired */
     /* Told, on any thread, of a client that broke the protocol. It has been cut off. */

@@ -83,9 +83,15 @@ static bool issue_leaf(struct session *session, struct ipc_request *request)
     const char *name = worker_may_have_leaf(session->keyd, wanted->host, is_for_listener)
                            ? wanted->host
                            : STAND_IN_NAME;
-    bool is_given = is_canonical_host(wanted->host) &&
-                    ca_signer_issue(session->keyd->signer, name, time(NULL), &leaf) &&
-                    give_bytes(request, &wanted->bytes, leaf.chain);
+    /* A client that came by a translated address names none, so each leaf has them all. */
+    SCOPED(text_list_clear) struct text_list names = {0};
+    bool is_given =
+        is_canonical_host(wanted->host) && text_list_add(&names, name) &&
+        (!is_for_listener || text_list_add_all(&names, &session->keyd->setup.tls_hosts)) &&
+        ca_signer_issue(session->keyd->signer,
+                        (struct ca_names){(const char *const *)names.items, names.count},
+                        time(NULL), &leaf) &&
+        give_bytes(request, &wanted->bytes, leaf.chain);
     wanted->renew_at = leaf.renew_at;
     ca_bytes_release(&leaf.chain);
     return is_given || error_set(&request->error, "no certificate can be issued for that name");

@@ -100,6 +100,7 @@ static bool run_keyd(const char *argument, struct error *error)
         .console = settings.has_console ? &settings.console_place : NULL,
         .tls_addresses = tls_addresses,
         .tls_address_count = list_tls_addresses(&settings.server, tls_addresses),
+        .tls_hosts = settings.tls_hosts,
         .announces_approvals = is_run,
         .sweeps = !is_run,
         .reject = reject,

@@ -32,6 +32,7 @@ void settings_release(struct node_settings *settings)
     for (size_t i = 0; i < settings->server.listener_count; i++)
         listener_plan_close(&settings->server.listeners[i]);
     listener_plan_close(&settings->console);
+    text_list_clear(&settings->tls_hosts);
     console_place_release(&settings->console_place);
     if (settings->has_console_certificate)
         file_close(&settings->console_certificate);
@@ -132,6 +133,7 @@ static void wire_settings(struct wire *wire, struct node_settings *settings,
     wire_server(wire, &settings->server);
     wire_overlay(wire, overlay);
     wire_borrowed_text(wire, &settings->home_path, SETTINGS_MAX);
+    wire_list(wire, &settings->tls_hosts, SETTINGS_MAX, SETTINGS_MAX);
     WIRE_PLAIN(wire, settings->drain_ms);
     WIRE_PLAIN(wire, settings->upgrade_drain_ms);
     WIRE_PLAIN(wire, settings->log_file_size);

@@ -23,6 +23,7 @@ struct node_settings {
     const char *home_path;        /* NULL for the usual one */
     struct upstream_ca upstream_cas[UPSTREAM_CAS_MAX];
     size_t upstream_ca_count;
+    struct text_list tls_hosts; /* by which clients reach the TLS listeners */
     int64_t drain_ms, upgrade_drain_ms;
     uint64_t log_file_size; /* 0: the default */
 

@@ -1,18 +1,26 @@
 """The `enrol` command, toward the real proxy and toward a scripted one that may be hostile."""
 
+import contextlib
 import json
 import re
 import secrets
+import socket
+import socketserver
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
+import yaml
 
-from support import wait_for
+from support import PATIENCE, wait_for
+from support.cli import BINARY, REPOSITORY
 from support.client import Client
 from support.oidc import OidcIssuer
+from support.parent import splice
 from support.pki import Authority
 from support.wire import response
+from support.workloads import Workloads
 
 
 @pytest.fixture
@@ -59,8 +67,7 @@ def test_what_it_prints_serves_curl_and_python_through_a_tls_listener(cli, secre
     keys = issuer.write_jwks(cli.folder / "jwks.json")
     cli("identity", "add", "ci", *issuer.options(), "--jwks", keys, "--secret", secret.name)
     proxy = serve("--listen-tls", "127.0.0.1:0")
-    port = wait_for(lambda: re.search(r":(\d+) with TLS\n", proxy.stdout), "the listener")[1]
-    where = ("--proxy", f"https://localhost:{port}", "--dir", "a \\ folder")
+    where = ("--proxy", f"https://localhost:{tls_port_of(proxy)}", "--dir", "a \\ folder")
     words = ("enrol", *where, "--ca", proxy.ca_file, "--token-file", "-")
     homeless = {"COATCHECK_HOME": None}
 
@@ -78,6 +85,88 @@ def test_what_it_prints_serves_curl_and_python_through_a_tls_listener(cli, secre
     assert not (cli.user_home / ".local").exists()
     [agent] = cli.json("agent", "list")
     assert list(cli.json("env", agent["name"], *where).items()) == list(variables.items())
+
+
+def tls_port_of(proxy):
+    return int(wait_for(lambda: re.search(r":(\d+) with TLS\n", proxy.stdout), "the listener")[1])
+
+
+@contextlib.contextmanager
+def translated(address, port):
+    """As a Service does, it relays to a port of 127.0.0.1. It gives its own port."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as far, contextlib.suppress(OSError):
+                splice(self.request, far)
+
+    with socketserver.ThreadingTCPServer((address, 0), Relay) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+def test_the_example_pod_enrols_and_calls_through_its_service(cli, secret, origin, serve):
+    pod = yaml.safe_load((REPOSITORY / "deploy/enrolling-pod.yaml").read_text())["spec"]
+    [init], [main] = pod["initContainers"], pod["containers"]
+    script = "\n".join([*init["args"], main["command"][-1]])
+    folders = {}
+    for mount in init["volumeMounts"]:
+        folder = folders[mount["name"]] = cli.folder / mount["name"]
+        folder.mkdir()
+        script = script.replace(mount["mountPath"], str(folder))
+    folders["environment"].chmod(0o1777)  # as an emptyDir in memory is
+    token = Workloads(cli, "--secret", secret.name).bearer()["Authorization"].split()[1]
+    (folders["token"] / "token").write_text(token)
+    (folders["ca"] / "ca.pem").write_text(cli("ca", "export").stdout)
+    call = 'curl -fsS -H "Authorization: Bearer $API_KEY" https://api.test/'
+    script = script.replace("coatcheck enrol", f"{BINARY} enrol").replace("my-agent", call)
+    service = "127.0.0.9"
+
+    def run_pod(**variables):
+        proxy = serve("--listen-tls", "127.0.0.1:0", env=variables)
+        with translated(service, tls_port_of(proxy)) as port:
+            links = {"COATCHECK_SERVICE_HOST": service, "COATCHECK_PORT": f"tcp://{service}:8877"}
+            return subprocess.run(
+                ["sh", "-ec", script.replace(":8878", f":{port}")],
+                env=cli.bare_environment | links,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+                check=False,
+            )
+
+    assert f"may need --tls-host {service}" in run_pod().stderr
+    result = run_pod(COATCHECK_TLS_HOST=service)
+    assert (result.stdout, result.stderr) == ("ok", "")
+    assert origin.last["Authorization"] == f"Bearer {secret.value}"
+
+
+def test_a_name_serves_behind_nat_and_may_be_shared_with_the_console(cli, names, serve):
+    token = Workloads(cli).bearer()["Authorization"].split()[1]
+    hosts = {"proxy.test": 0, "shared.test": 0, "console.test": 1}
+    console = ["--console", "0.0.0.0:0", "--console-host", "shared.test"]
+    console += ["--console-host", "console.test"]
+    proxy = serve("--listen-tls", "127.0.0.1:0", "--tls-host", "Shared.test", *console)
+    with translated("127.0.0.9", tls_port_of(proxy)) as port:
+        for host, status in hosts.items():
+            names.add_host(host, "127.0.0.9")
+            words = ["--proxy", f"https://{host}:{port}", "--ca", proxy.ca_file, "--dir", "given"]
+            cli("enrol", *words, "--token-file", "-", stdin=token, status=status)
+
+    # Only the listener shows that name. An agent's tunnel gets it by no host.
+    client = Client(proxy, cli.add_agent("builder"))
+    for host in ("shared.test", "other.test"):
+        with client.connect(f"{host}:443") as wire:
+            context = client.tls
+            context.check_hostname = False
+            wire.start_tls(context, server_hostname=host)
+            [(_, certified)] = wire.socket.getpeercert()["subjectAltName"]
+            assert certified != "shared.test"
+    assert "--tls-host: 'a/b'" in cli("serve", "--tls-host", "a/b", status=2).stderr
 
 
 def test_it_asks_only_the_proxy_and_reads_a_token_however_it_was_saved(cli, token, listen):

@@ -228,5 +228,8 @@ def test_the_manifests_fit_the_kubernetes_api_and_each_other(cli):
     labels = workload["template"]["metadata"]["labels"]
     assert way_out["to"] == [{"podSelector": {"matchLabels": labels}}]
     assert service["selector"] == labels
-    assert way_out["ports"][0]["port"] == container["ports"][0]["containerPort"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert {port["targetPort"]: port["port"] for port in service["ports"]} == ports
+    assert [port["port"] for port in way_out["ports"]] == [ports["proxy"], ports["proxy-tls"]]
+    assert manifests[3]["spec"]["ingress"][0]["ports"] == way_out["ports"]
     cli(*container["args"], "--help")

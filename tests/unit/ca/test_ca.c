@@ -22,7 +22,7 @@ static size_t signer_count;
 
 static bool issue(void *signer, const char *host, time_t now, struct ca_leaf *leaf)
 {
-    return ca_signer_issue(signer, host, now, leaf);
+    return ca_signer_issue(signer, (struct ca_names){&host, 1}, now, leaf);
 }
 
 /* A cache that a signer with a copy of this CA feeds. */
