@@ -184,6 +184,19 @@ def test_an_issuer_is_reached_as_an_origin_is(serve, make_issuer, authority):
         parent.stop()
 
 
+def test_a_parent_that_speaks_tls_is_verified_too(cli, serve, make_issuer, authority):
+    issuer = make_issuer("routed", authority.issue("routed.test"), host="routed.test")
+    for signer, outcome in ((authority, TRUSTED), (Authority(cli.folder / "other"), UNAVAILABLE)):
+        parent = Parent(signer.issue("127.0.0.1"))
+        try:
+            parent.ports[f"routed.test:{issuer.port}"] = issuer.port
+            proxy = serve("--parent-proxy", parent.url, "--parent-dns", "parent")
+            assert enrol(proxy, issuer.token()) == outcome
+            assert len(parent.asked) == (2 if outcome == TRUSTED else 0)
+        finally:
+            parent.stop()
+
+
 def test_the_process_that_fetches_is_confined(serve, make_issuer):
     issuer = make_issuer("ci")
     proxy = serve()

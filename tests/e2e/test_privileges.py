@@ -14,18 +14,21 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
-from support import made_up_secret, wait_for
+from support import PATIENCE, made_up_secret, wait_for
 from support.cli import BINARY, is_sanitized
 from support.client import Client
 from support.console import Console
 from support.memory import Search, lasting_keys
+from support.oidc import OidcIssuer
 from support.probe import CHANNELS, PROBED, Probe, field, in_place_of_the_program, message
 from support.processes import find_role
 from support.store import reading
+from support.workloads import URL as ENROL_URL
 
 # Only root may look into a process that has made itself undumpable.
 pytestmark = pytest.mark.usefixtures("isolated")
@@ -318,6 +321,36 @@ def test_a_look_up_cannot_read_the_key(cli, probed, names, make_origin, without)
     assert Client(proxy, agent).get(f"http://{authority}/").outcome == (200, None)
     result = 0 if without or landlock_version() < 1 else -errno.EACCES
     assert wait_for(probe.outcomes) == [(result, "named.test")]
+
+
+@pytest.mark.every_case
+@pytest.mark.parametrize("without", [(), ("seccomp", "landlock")], ids=["confined", "not confined"])
+def test_a_fetch_of_keys_has_no_way_to_the_home(cli, probed, without):
+    proxy, probe = probed("fetch", without=without)
+    is_asked, may_answer = threading.Event(), threading.Event()
+
+    def hold():
+        is_asked.set()
+        may_answer.wait(PATIENCE)
+        return OidcIssuer.discovery(issuer)
+
+    with OidcIssuer() as issuer:
+        issuer.discovery = hold
+        cli("identity", "add", "ci", *issuer.options())
+        bearer = {"Authorization": f"Bearer {issuer.token()}"}
+        with Client(proxy, None).send("POST", ENROL_URL, bearer):
+            assert is_asked.wait(PATIENCE)
+            held = prized_files_of(proxy.pid_of("fetch"))
+            write = probe.call("openat", AT_FDCWD, cli.folder / "new", os.O_CREAT, 0o600)
+            signalled = probe.call("kill", proxy.pid_of("keyd"), 0)
+            may_answer.set()
+
+    assert held == set()
+    is_open = bool(without) or is_instrumented()
+    assert [write >= 0, signalled == 0] == [is_open] * 2
+    # The probe's thread began before Landlock, but the fetch's own tries the key at its look-up.
+    result = 0 if without or landlock_version() < 1 else -errno.EACCES
+    assert probe.outcomes()[0] == (result, "127.0.0.1")
 
 
 @pytest.mark.every_case
