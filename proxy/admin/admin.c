@@ -212,8 +212,10 @@ static bool keep_secrets_out(struct admin_request *request)
     return true;
 }
 
-static bool replace_summaries(struct batch *batch, const char *summary)
+/* A disclosure has put its summary in place already, with its agent's subject. */
+static bool replace_summaries(struct batch *batch, const struct admin_op *first)
 {
+    const char *summary = first->verb == ADMIN_DISCLOSE_KEY ? NULL : first->summary;
     if (!summary || !batch->names.count)
         return true;
     SCOPED(text_list_clear) struct text_list names = batch->names;
@@ -244,8 +246,8 @@ static bool prepare(struct admin_request *request)
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(batch->home), access, &batch->error->text);
     batch->txn = txn;
-    if (txn && stage(request) && confirm_if_idle(batch, first) &&
-        replace_summaries(batch, first->summary) && keep_secrets_out(request))
+    if (txn && stage(request) && confirm_if_idle(batch, first) && replace_summaries(batch, first) &&
+        keep_secrets_out(request))
         return true;
     /* The result may quote settings that have not been found free of secrets. */
     admin_result_release(batch->result);

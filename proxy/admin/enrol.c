@@ -68,8 +68,7 @@ static bool draft_agent(struct batch *batch, const struct enrolment *enrolment,
     const struct identity_record *identity = enrolment->identity;
     if (!record_copy(&agent_record_type, &agent->record, &enrolment->agent.record))
         return batch_lacks_memory(batch);
-    agent->expires_ms = batch->now_ms + (identity->lifetime_ms ? identity->lifetime_ms
-                                                               : IDENTITY_LIFETIME_USUAL_MS);
+    agent->expires_ms = batch->now_ms + identity_lifetime_ms(identity);
     agent->strict = identity->strict;
     return (text_list_add_all(&agent->secrets, &identity->secrets) &&
             text_list_add_all(&agent->sources, &identity->sources) &&

@@ -3,6 +3,22 @@
 #include "proxy/policy/model/action.h"
 #include "proxy/policy/model/rate.h"
 
+bool warn_of_siblings(struct batch *batch, const struct batch_entry *entry)
+{
+    const struct agent_record *agent = (const struct agent_record *)entry->after;
+    if (entry->type != &agent_record_type || !agent->subject_uid)
+        return true;
+    SCOPED(text_list_clear) struct text_list names = {0};
+    if (!record_list_linked(&agent_record_type, batch->txn, LINK_SUBJECT, agent->subject_uid,
+                            &names, &batch->error->text))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    return names.count < 2 ||
+           batch_warn(batch,
+                      "the subject of %s has %zu more agent%s, which this does not reach; a change "
+                      "of the identity %s reaches all",
+                      entry->name, names.count - 1, names.count == 2 ? "" : "s", agent->identity);
+}
+
 /* Limits. Each narrow_ function is false without memory. */
 
 typedef bool rate_reader(const char *text, struct rate *rate, struct error *error);
@@ -62,28 +78,37 @@ static bool narrow_list(struct text_list *own, const struct text_list *other,
     return true;
 }
 
+bool narrow_limits(struct agent_record *agent, const struct agent_record *limits,
+                   const char **emptied)
+{
+    bool has_sources = agent->sources.count || limits->sources.count;
+    unsigned families =
+        action_globs_families(&agent->actions) | action_globs_families(&limits->actions);
+    agent->strict |= limits->strict;
+    agent->records_steps |= limits->records_steps;
+    if (!narrow_rate(&agent->rate, limits->rate, rate_parse) ||
+        !narrow_rate(&agent->token_budget, limits->token_budget, token_budget_parse) ||
+        !narrow_list(&agent->sources, &limits->sources, source_is_within) ||
+        !narrow_list(&agent->actions, &limits->actions, action_glob_is_within))
+        return false;
+    *emptied = has_sources && !agent->sources.count                 ? "--from"
+               : action_globs_families(&agent->actions) != families ? "--action"
+                                                                    : NULL;
+    return true;
+}
+
 static bool narrow_to(struct batch *batch, struct agent_record *heir,
                       const struct agent_record *sibling)
 {
-    bool has_sources = heir->sources.count || sibling->sources.count;
-    unsigned families =
-        action_globs_families(&heir->actions) | action_globs_families(&sibling->actions);
-    heir->strict |= sibling->strict;
-    heir->records_steps |= sibling->records_steps;
-    if (!narrow_rate(&heir->rate, sibling->rate, rate_parse) ||
-        !narrow_rate(&heir->token_budget, sibling->token_budget, token_budget_parse) ||
-        !narrow_list(&heir->secrets, &sibling->secrets, secret_is_within) ||
-        !narrow_list(&heir->sources, &sibling->sources, source_is_within) ||
-        !narrow_list(&heir->actions, &sibling->actions, action_glob_is_within))
+    const char *emptied = NULL;
+    if (!narrow_list(&heir->secrets, &sibling->secrets, secret_is_within) ||
+        !narrow_limits(heir, sibling, &emptied))
         return batch_lacks_memory(batch);
-
-    /* Where nothing is left, these two lists would read as no limit at all. */
-    bool has_no_source = has_sources && !heir->sources.count;
-    if (!has_no_source && action_globs_families(&heir->actions) == families)
+    if (!emptied)
         return true;
     error_set(&batch->error->text,
               "the %s of its agent %s has nothing in common with what a new agent would get",
-              has_no_source ? "--from" : "--action", sibling->record.name);
+              emptied, sibling->record.name);
     return batch_fail(batch, ADMIN_DENIED);
 }
 

@@ -13,6 +13,16 @@
 
 #include "proxy/admin/internal.h"
 
+/* For a change of an agent: warns if it is enrolled, and its subject has others that go on. */
+MUST_CHECK bool warn_of_siblings(struct batch *batch, const struct batch_entry *entry);
+
+/*
+ * Brings an agent within the limits of another, its secrets aside. False without memory. `emptied`
+ * gets NULL, or the option of which nothing is left. That would read as no limit at all, so such an
+ * agent must not be stored.
+ */
+MUST_CHECK bool narrow_limits(struct agent_record *agent, const struct agent_record *limits,
+                              const char **emptied);
 /* Narrows the new agent. It fails with ADMIN_DENIED if no setting is within both of two limits. */
 MUST_CHECK bool inherit_limits(struct batch *batch, struct agent_record *heir,
                                const struct agent_records *siblings);

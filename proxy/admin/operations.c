@@ -1,6 +1,6 @@
 /* What each operation does to a batch, and says of itself in the log. */
 #include "proxy/admin/describe.h"
-#include "proxy/admin/internal.h"
+#include "proxy/admin/inherit.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/model/exemption.h"
@@ -315,6 +315,15 @@ static bool void_earlier_state(struct batch *batch, const struct batch_entry *en
     }
 }
 
+/* The record of a change to an enrolled agent names its subject. */
+static bool log_change(struct batch *batch, const struct batch_entry *entry, struct buffer *summary)
+{
+    const struct agent_record *agent = (const struct agent_record *)entry->after;
+    if (entry->type == &agent_record_type && agent->subject)
+        describe_owner(summary, agent);
+    return batch_log(batch, entry->name, summary);
+}
+
 bool stage_edit(struct batch *batch, const struct admin_op *op)
 {
     struct batch_entry *entry = begin_edit(batch, op);
@@ -335,7 +344,7 @@ bool stage_edit(struct batch *batch, const struct admin_op *op)
     describe_changes(&summary, op->type, entry->before ? entry->before : entry->after, entry->after,
                      batch->now_ms);
     return warn_of_new_limits(batch, entry) && warn_of_lifted_limits(batch, entry) &&
-           batch_log(batch, op->name, &summary);
+           (!op->edit || warn_of_siblings(batch, entry)) && log_change(batch, entry, &summary);
 }
 
 /* The record is not checked, so that nothing else in the home can stop a pause. */
@@ -357,7 +366,8 @@ bool stage_pause(struct batch *batch, const struct admin_op *op)
     if (*paused == (op->verb == ADMIN_PAUSE))
         return true;
     *paused = !*paused;
-    return batch_log(batch, op->name, NULL);
+    SUMMARY(summary);
+    return (!*paused || warn_of_siblings(batch, entry)) && log_change(batch, entry, &summary);
 }
 
 bool stage_remove(struct batch *batch, const struct admin_op *op)
@@ -394,7 +404,9 @@ bool stage_disclose(struct batch *batch, const struct admin_op *op)
 {
     const struct batch_entry *entry = batch_get(batch, op->type, op->name);
     batch->widens = true;
-    return entry && check_uid(batch, op, entry->after) && batch_log(batch, op->name, NULL);
+    SUMMARY(summary);
+    buffer_append(&summary, slice_of(op->summary));
+    return entry && check_uid(batch, op, entry->after) && log_change(batch, entry, &summary);
 }
 
 /* Answers */
@@ -452,6 +464,9 @@ bool stage_answer(struct batch *batch, const struct admin_op *op)
         if (!exempt(batch, shown, op->duration_ms))
             return false;
     }
+    struct slice subject = audit_json_text(shown, "subject");
+    if (subject.length)
+        buffer_printf(&summary, " subject=%.*s", SLICE_ARGS(subject));
     if (batch->is_final && !approval_put_answer(batch->txn, id, allows, batch->actor->name, error))
         return batch_fail(batch, ADMIN_UNAVAILABLE);
     return batch_log(batch, id, &summary);

@@ -4,34 +4,58 @@
  */
 #include <stdio.h>
 
-#include "proxy/admin/internal.h"
+#include "proxy/admin/inherit.h"
 
-/* An issuer's expiry, if the batch brings that forward; else 0. */
-static int64_t earlier_end(const struct batch_entry *owner)
+/* Whether the owner's field has changed, and not only to let more through. */
+static bool is_tightened(const struct batch_entry *owner, const char *key)
 {
-    if (owner->type != &operator_record_type)
-        return 0;
+    const struct record_field *field = record_find_field(owner->type, slice_of(key));
+    return field && !record_same_field(field, owner->before, owner->after) &&
+           !field->narrows(field, owner->after, owner->before);
+}
+
+/* Those limits of an identity that the batch tightens. They are borrowed. False if it has none. */
+static bool find_new_limits(const struct batch_entry *owner, struct agent_record *limits)
+{
+    *limits = (struct agent_record){0};
+    if (owner->type != &identity_record_type)
+        return false;
+    const struct identity_record *identity = (const struct identity_record *)owner->after;
+    if (is_tightened(owner, "from"))
+        limits->sources = identity->sources;
+    if (is_tightened(owner, "actions"))
+        limits->actions = identity->actions;
+    limits->rate = is_tightened(owner, "rate") ? identity->rate : NULL;
+    limits->token_budget = is_tightened(owner, "tokens") ? identity->token_budget : NULL;
+    limits->strict = is_tightened(owner, "strict");
+    return limits->sources.count || limits->actions.count || limits->rate || limits->token_budget ||
+           limits->strict;
+}
+
+/* When the owner's agents must have ended, if the batch brings that forward; else 0. */
+static int64_t earlier_end(const struct batch *batch, const struct batch_entry *owner)
+{
+    if (owner->type == &identity_record_type) {
+        const struct identity_record *identity = (const struct identity_record *)owner->after;
+        return is_tightened(owner, "lifetime") ? batch->now_ms + identity_lifetime_ms(identity) : 0;
+    }
     int64_t before_ms = ((const struct operator_record *)owner->before)->expires_ms;
     int64_t after_ms = ((const struct operator_record *)owner->after)->expires_ms;
     return !before_ms || after_ms < before_ms ? after_ms : 0;
 }
 
-/* False if the agent has nothing to lose. */
-static bool narrow_agent(const struct batch_entry *owner, struct agent_record *agent)
+static void narrow_grants(const struct batch *batch, const struct batch_entry *owner,
+                          struct agent_record *agent)
 {
     const struct text_list *held = record_secrets(owner->type, owner->before);
-    bool has_followed = false;
     /* A secret that an admin has added to the agent was never the owner's. */
     for (size_t i = 0; i < held->count; i++) {
         if (!text_list_has(record_secrets(owner->type, owner->after), held->items[i]))
-            has_followed |= text_list_remove(&agent->secrets, held->items[i]);
+            (void)text_list_remove(&agent->secrets, held->items[i]);
     }
-    int64_t last_ms = earlier_end(owner);
-    if (last_ms && (!agent->expires_ms || agent->expires_ms > last_ms)) {
+    int64_t last_ms = earlier_end(batch, owner);
+    if (last_ms && (!agent->expires_ms || agent->expires_ms > last_ms))
         agent->expires_ms = last_ms;
-        has_followed = true;
-    }
-    return has_followed;
 }
 
 static bool loses_agents(const struct batch_entry *owner)
@@ -43,11 +67,12 @@ static bool loses_agents(const struct batch_entry *owner)
                ((const struct operator_record *)owner->after)->role;
 }
 
-static bool has_narrowed(const struct batch_entry *owner)
+static bool has_narrowed(const struct batch *batch, const struct batch_entry *owner)
 {
     const struct record_field *secrets = record_find_field(owner->type, SLICE("secrets"));
     return owner->before &&
-           (earlier_end(owner) || !narrows_by_adding(secrets, owner->before, owner->after));
+           (earlier_end(batch, owner) || find_new_limits(owner, &(struct agent_record){0}) ||
+            !narrows_by_adding(secrets, owner->before, owner->after));
 }
 
 /* It counts the agent, unless that stays as it is. */
@@ -60,8 +85,16 @@ static bool update_agent(struct batch *batch, const struct batch_entry *owner, c
     entry = batch_edit(batch, &agent_record_type, name);
     if (!entry)
         return false;
-    bool ends = loses_agents(owner);
-    if (!ends && !narrow_agent(owner, (struct agent_record *)entry->after))
+    struct agent_record *agent = (struct agent_record *)entry->after;
+    struct agent_record limits;
+    const char *emptied = NULL;
+    if (!loses_agents(owner)) {
+        narrow_grants(batch, owner, agent);
+        if (find_new_limits(owner, &limits) && !narrow_limits(agent, &limits, &emptied))
+            return batch_lacks_memory(batch);
+    }
+    bool ends = loses_agents(owner) || emptied;
+    if (!ends && !batch_entry_is_changed(entry))
         return true;
     ++*count;
     return batch_note_side_effect(batch, ends ? "removed" : "narrowed", entry) &&
@@ -80,7 +113,7 @@ static bool note_difference(struct batch *batch, const struct batch_entry *owner
 
 static bool follow_owner(struct batch *batch, const struct batch_entry *owner)
 {
-    if (!loses_agents(owner) && !has_narrowed(owner))
+    if (!loses_agents(owner) && !has_narrowed(batch, owner))
         return true;
     enum record_link link = owner->type == &operator_record_type ? LINK_ISSUER : LINK_IDENTITY;
     SCOPED(agent_records_release) struct agent_records agents = {0};

@@ -19,7 +19,7 @@ enum {
 /* It borrows from the records. */
 struct timed_approval {
     char id[2 * ID_BYTES + 1];
-    const char *agent;
+    const char *agent, *subject;    /* the second is NULL unless it enrolled */
     const struct rule_record *rule; /* NULL if it is for the agent's --ask-unlisted */
     const char *stored;             /* its item in that rule's list, or that agent's */
     struct exemption exemption;
@@ -52,13 +52,14 @@ static bool make_id(const struct record *holder, struct timed_approval *approval
 }
 
 /* NULL if that agent has been removed, which leaves its exemptions for nobody. */
-static const char *name_agent(const struct agent_records *agents, struct slice uid)
+static const struct agent_record *find_agent(const struct agent_records *agents, struct slice uid)
 {
+    static const struct agent_record bearer = {.record.name = SEALED_AGENT_NAME};
     for (size_t i = 0; i < agents->count; i++) {
         if (slice_equal(uid, slice_of(agents->items[i].record.uid)))
-            return agents->items[i].record.name;
+            return &agents->items[i];
     }
-    return slice_equal(uid, SLICE(SEALED_AGENT_UID)) ? SEALED_AGENT_NAME : NULL;
+    return slice_equal(uid, SLICE(SEALED_AGENT_UID)) ? &bearer : NULL;
 }
 
 /* `rule` is NULL if the holder is an agent. */
@@ -72,10 +73,15 @@ static void gather(struct timed_approvals *all, const struct record *holder,
                                        .exemption = exemption_read(exemptions->items[i])};
         if (now_ms >= found.exemption.end_ms)
             continue;
-        found.agent = rule ? name_agent(&all->agents, found.exemption.agent_uid) : holder->name;
+        const struct agent_record *agent = rule
+                                               ? find_agent(&all->agents, found.exemption.agent_uid)
+                                               : (const struct agent_record *)holder;
+        if (!agent)
+            continue;
+        found.agent = agent->record.name;
+        found.subject = agent->subject;
         all->memory.failed |= !make_id(holder, &found);
-        if (found.agent)
-            buffer_append(&all->memory, (struct slice){(const char *)&found, sizeof found});
+        buffer_append(&all->memory, (struct slice){(const char *)&found, sizeof found});
     }
 }
 
@@ -161,6 +167,8 @@ static bool revoke_one(struct batch *batch, const struct timed_approval *approva
     buffer_printf(&summary, "agent=%s rule=%s host=%.*s decided_by=%s", approval->agent,
                   name_rule(approval), SLICE_ARGS(approval->exemption.destination),
                   approval->exemption.person);
+    if (approval->subject)
+        buffer_printf(&summary, " subject=%s", approval->subject);
     return batch_log(batch, approval->id, &summary);
 }
 

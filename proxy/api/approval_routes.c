@@ -69,6 +69,7 @@ static bool decide(struct api_call *call)
     ONE("expires", API_TIME, "When it stops waiting"), \
     SCOPE, \
     ONE("agent_uid", API_TEXT, "Tells the agent from an earlier one of its name"), \
+    {"subject", API_TEXT, .about = "Of the token that enrolled the agent, if one did"}, \
     ONE("client", API_TEXT, "The address and port that it came from"), \
     TEXTS("actions", "What it does"), \
     TEXTS("fetch_urls", "What a model's provider is asked to fetch"), \

@@ -117,8 +117,8 @@ static bool print_request(struct call *call, const cJSON *request)
     if (omitted)
         buffer_printf(&call->text, "%-9sand %" PRIu64 " more\n", "", omitted);
     append_list(&call->text, "fetches", request, "fetch_urls");
-    static const char *const keys[] = {"id",   "agent", "client",  "rule", "pattern",
-                                       "host", "time",  "expires", "note"};
+    static const char *const keys[] = {"id",      "agent", "subject", "client",  "rule",
+                                       "pattern", "host",  "time",    "expires", "note"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         struct slice value = audit_json_text(request, keys[i]);
         if (value.length)

@@ -76,6 +76,7 @@ static bool add_parties(cJSON *shown, const struct exchange *exchange,
                         const struct scan_rules *masks, const char *destination)
 {
     const struct record *agent = &agent_record_of(exchange->request.agent)->record;
+    const char *subject = exchange->request.subject;
     const struct decision *decision = &exchange->decision;
     const struct rule_record *rule = decision->grant.ask.rule;
     char client[AUTHORITY_TEXT_SIZE];
@@ -85,6 +86,7 @@ static bool add_parties(cJSON *shown, const struct exchange *exchange,
     buffer_append_text(&host, destination);
     return cJSON_AddStringToObject(shown, "agent", agent->name) &&
            cJSON_AddStringToObject(shown, "agent_uid", agent->uid) &&
+           (!subject || cJSON_AddStringToObject(shown, "subject", subject)) &&
            cJSON_AddStringToObject(shown, "client", client) &&
            add_line(shown, "host", masks, &host) &&
            cJSON_AddStringToObject(shown, "rule", rule ? rule->record.name : RULE_ASK_UNLISTED) &&

@@ -40,7 +40,8 @@ static const struct credential *present_tokens(const struct exchange *exchange,
 static bool ask(struct exchange *exchange, const struct credential *tokens, bool doubted,
                 struct error *error)
 {
-    const struct renewal_need need = {tokens->record, exchange->request.agent_name, doubted};
+    const struct renewal_need need = {tokens->record, exchange->request.agent_name,
+                                      exchange->request.subject, doubted};
     return renewals_ask(&exchange->list->renewals, &need, error);
 }
 

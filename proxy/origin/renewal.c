@@ -62,7 +62,8 @@ static void token_call_free(struct token_call **call)
  * occasion. NULL, with the renewal's problem set.
  */
 static struct token_call *token_call_start(const struct renewals *renewals, const char *agent,
-                                           struct task *owner, struct ipc_renewal *renewal)
+                                           const char *subject, struct task *owner,
+                                           struct ipc_renewal *renewal)
 {
     struct error *problem = &renewal->problem;
     struct token_call *call = allocate_zeroed(1, sizeof *call, problem);
@@ -80,6 +81,7 @@ static struct token_call *token_call_start(const struct renewals *renewals, cons
                        .agent_uid = renewal->secret.uid,
                        .owner = owner},
         .record = {.agent = agent,
+                   .subject = subject[0] ? subject : NULL,
                    .rule = call->rule,
                    .secrets = &call->secret_name,
                    .secret_count = 1},
@@ -139,7 +141,7 @@ enum renewal_step {
 struct token_renewal {
     struct renewals *renewals;
     struct record_ref secret;
-    char agent[RECORD_NAME_LENGTH_MAX + 1];
+    char agent[RECORD_NAME_LENGTH_MAX + 1], subject[AUDIT_NAME_MAX + 1];
     struct task task;
     enum renewal_step step;
     int64_t paused_until_ms;
@@ -193,8 +195,8 @@ static void begin(struct token_renewal *renewal)
         go_to(renewal, RENEWAL_LINGERING, request->succeeded ? LINGER_MS : STORE_RETRY_MS);
         return;
     }
-    renewal->call =
-        token_call_start(renewal->renewals, renewal->agent, &renewal->task, &request->renewal);
+    renewal->call = token_call_start(renewal->renewals, renewal->agent, renewal->subject,
+                                     &renewal->task, &request->renewal);
     go_to(renewal, renewal->call ? RENEWAL_CALLING : RENEWAL_STORING, 0);
 }
 
@@ -256,6 +258,8 @@ bool renewals_ask(struct renewals *renewals, const struct renewal_need *need, st
     request->renewal.revision = need->secret->minted.revision;
     request->renewal.doubted = need->doubted;
     (void)snprintf(renewal->agent, sizeof renewal->agent, "%s", need->agent);
+    if (need->subject)
+        (void)snprintf(renewal->subject, sizeof renewal->subject, "%s", need->subject);
     LIST_INSERT_HEAD(&renewals->list, renewal, link);
     task_init(&renewal->task, renewals->loop, advance);
     go_to(renewal, RENEWAL_BEGINNING, 0);

@@ -21,8 +21,8 @@ struct renewals {
 
 struct renewal_need {
     const struct secret_record *secret;
-    const char *agent;
-    bool doubted; /* a destination has refused the token */
+    const char *agent, *subject; /* for the record; the second may be NULL */
+    bool doubted;                /* a destination has refused the token */
 };
 
 /*

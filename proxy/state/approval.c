@@ -198,8 +198,11 @@ static bool check_parties(struct store_txn *txn, const cJSON *shown, const char 
         !is_shown_as(slice_of(destination), audit_json_text(shown, "host")) ||
         !(leads_to(audit_json_text(shown, "url"), destination) || fetches_from(shown, destination)))
         return error_set(error, "its description names another agent or host");
-    return (text_equal(named.name, SEALED_AGENT_NAME) && text_equal(named.uid, SEALED_AGENT_UID)) ||
-           state_get(&agent_record_type, txn, &named, &agent.record, error);
+    bool is_bearer =
+        text_equal(named.name, SEALED_AGENT_NAME) && text_equal(named.uid, SEALED_AGENT_UID);
+    return (is_bearer || state_get(&agent_record_type, txn, &named, &agent.record, error)) &&
+           (slice_equal(audit_json_text(shown, "subject"), slice_of(agent.subject)) ||
+            error_set(error, "its description names another subject"));
 }
 
 bool approval_post(const struct home *home, struct ipc_approval *approval, int *lock,

@@ -242,25 +242,28 @@ static bool prune(const struct capture_txn *work)
 /* It is an agent's traffic that makes these changes. */
 struct agent_actor {
     char name[sizeof "agent:" + RECORD_NAME_LENGTH_MAX];
+    char subject[sizeof " subject=" + AUDIT_NAME_MAX]; /* ends a detail; empty unless enrolled */
 };
 
-static struct agent_actor actor_of_agent(const char *agent)
+static struct agent_actor actor_of_agent(const char *agent, const char *subject)
 {
-    struct agent_actor actor;
+    struct agent_actor actor = {0};
     (void)snprintf(actor.name, sizeof actor.name, "agent:%s", agent);
+    if (subject)
+        (void)snprintf(actor.subject, sizeof actor.subject, " subject=%s", subject);
     return actor;
 }
 
 static bool record_captures(const struct state *state, const struct ipc_capture *capture,
-                            struct error *error)
+                            const char *subject, struct error *error)
 {
     char details[ISSUED_FIELDS_MAX][DETAIL_SIZE];
     struct audit_change changes[ISSUED_FIELDS_MAX];
-    const struct agent_actor actor = actor_of_agent(capture->agent.name);
+    const struct agent_actor actor = actor_of_agent(capture->agent.name, subject);
     for (size_t i = 0; i < capture->count; i++) {
         const struct ipc_token *token = &capture->tokens[i];
-        (void)snprintf(details[i], sizeof details[i], "agent=%s capture=%s field=%s",
-                       capture->agent.name, token->capture.name, token->field);
+        (void)snprintf(details[i], sizeof details[i], "agent=%s capture=%s field=%s%s",
+                       capture->agent.name, token->capture.name, token->field, actor.subject);
         changes[i] =
             (struct audit_change){"capture", "secret", token->name, details[i], actor.name};
     }
@@ -283,7 +286,7 @@ bool capture_store(const struct state *state, struct ipc_capture *capture, struc
         is_stored = store_token(&work, &capture->tokens[i]);
     secret_records_release(&work.held);
     return is_stored && prune(&work) && store_commit(&txn, error) &&
-           record_captures(state, capture, error);
+           record_captures(state, capture, agent.subject, error);
 }
 
 /* Minted tokens */
@@ -419,9 +422,12 @@ static bool add_realm(const struct state *state, const char *agent, const char *
     if (secret.realms.count >= REALMS_PER_SECRET_MAX)
         return error_set(error, "%s has %d; 'coatcheck secret edit %s --forget-realms' clears them",
                          name, REALMS_PER_SECRET_MAX, name);
+    /* A realm is remembered even if its agent has gone meanwhile. */
+    SCOPED(agent_record_release) struct agent_record sender = {0};
+    (void)!agent_record_get(txn, agent, &sender, ERROR_IGNORED);
+    const struct agent_actor actor = actor_of_agent(agent, sender.subject);
     char detail[DETAIL_SIZE];
-    (void)snprintf(detail, sizeof detail, "agent=%s %s", agent, note);
-    const struct agent_actor actor = actor_of_agent(agent);
+    (void)snprintf(detail, sizeof detail, "agent=%s %s%s", agent, note, actor.subject);
     const struct audit_change change = {"realm", "secret", name, detail, actor.name};
     return (text_list_append(&secret.realms, note) || error_no_memory(error)) &&
            record_write(&secret_record_type, txn, &secret.record, error) &&

@@ -10,9 +10,11 @@ import subprocess
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import PATIENCE, made_up_secret, wait_for
+from support.approvals import waiting
 from support.client import Client
 from support.clock import Clock
+from support.issuers import Issuer
 from support.oidc import SUBJECT, Key, OidcIssuer
 from support.wire import Wire, request
 from support.workloads import URL, Workloads
@@ -213,11 +215,65 @@ def test_a_new_agent_gets_what_an_operator_put_on_a_live_one(origin, other, work
     assert (ci.shown(later)["rate"], rules_of(later)) == ("100/1h", [])
 
 
-def test_a_widened_identity_holds_at_once(workloads, cli):
-    ci = workloads("--rate", "1/1h")
-    ci.enrol()
-    cli("identity", "edit", "ci", "--rate", "9/1h")
-    assert ci.shown(ci.enrol())["rate"] == "9/1h"
+def test_an_identitys_new_limits_reach_the_agents_enrolled_beforehand(origin, workloads, cli):
+    clock = Clock(cli)
+    ci = workloads("--rate", "100/1h")
+    spare, moved = ci.enrol(), ci.enrol()
+    told = cli("agent", "edit", moved.agent.name, "--from", "10.0.0.1").stderr
+    assert "has 1 more agent, which this does not reach" in told
+    assert "does not reach" in cli("agent", "pause", moved.agent.name).stderr
+
+    limits = ["--rate", "1/1h", "--tokens", "5k/1h", "--from", "127.0.0.0/24", "--strict"]
+    cli("identity", "edit", "ci", *limits, "--action", "push:main", "--ttl", "5m")
+    narrow = {"rate": "1/1h", "tokens": "5k/1h", "from": ["127.0.0.0/24"], "strict": True}
+    # No address was left for the other, and an empty list would be no limit at all.
+    [shown] = cli.json("agent", "list")
+    assert shown.items() >= (narrow | {"actions": ["push:main"]}).items()
+    detail = cli.records(kind="change")[-1]["detail"]
+    assert f"narrowed_agent={spare.agent.name}" in detail
+    assert f"removed_agent={moved.agent.name}" in detail
+    assert [spare.get("https://api.test/").status for _ in range(2)] == [200, 429]
+
+    # What it widens is for new agents alone.
+    cli("identity", "edit", "ci", "--rate", "9/1m")
+    assert [ci.shown(each)["rate"] for each in (spare, ci.enrol())] == ["1/1h", "9/1m"]
+    clock.set(seconds=301)
+    assert spare.get("http://api.test/").status == 407
+
+
+def test_each_record_of_an_agent_names_its_subject(origin, make_origin, workloads, cli, witness):
+    issuer = Issuer(make_origin("login.test"), witness)
+    issuer.refresh_token = witness.guard(made_up_secret("1//"))
+    login = {"client_id": "app", "refresh_token": issuer.refresh_token}
+    oauth = ["--kind", "oauth2", "--host", "api.test", "--token-url", "https://login.test/token"]
+    minted = cli.add_secret("LOGIN", *oauth, value=json.dumps(login))
+    token = json.dumps({"token": witness.guard(made_up_secret())})
+    make_origin("auth.test").reply(200, {"Content-Type": "application/json"}, body=token)
+    cli("allow", "auth.test")
+    cli("capture", "auth.test/token", "--field", "/token", "--host", "api.test")
+    cli("ask", "api.test/pay")
+    client = workloads("--secret", minted.name).enrol()
+    name = client.agent.name
+
+    assert client.get("https://api.test/", minted.bearer).status == 200
+    assert client.post("https://auth.test/token").status == 200
+    with client.send("GET", "https://api.test/pay") as wire:
+        [held] = waiting(cli)
+        assert held["subject"] == SUBJECT
+        assert f"subject  {SUBJECT}" in cli("approval", "show", held["id"]).stdout
+        cli("approval", "allow", held["id"], "--for", "1h")
+        assert wire.read_response().status == 200
+    cli("approval", "revoke", cli.json("approval", "grants")[0]["id"])
+    cli("env", name)
+    cli("agent", "edit", name, "--strict")
+    for verb in ("pause", "resume", "rotate", "rm"):
+        cli("agent", verb, name)
+
+    assert cli.record(rule="renewal:LOGIN")["subject"] == SUBJECT
+    assert {record.get("subject") for record in cli.records(agent=name)} == {SUBJECT}
+    changes = [change for change in cli.records(kind="change") if name in json.dumps(change)]
+    named = {c["action"] for c in changes if f"subject={SUBJECT}" in (c.get("detail") or "")}
+    assert named == {change["action"] for change in changes} >= {"capture", "allow", "revoke", "disclose"}
 
 
 def test_a_flood_from_one_address_is_slowed_and_folded(workloads, cli):

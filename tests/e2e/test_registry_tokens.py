@@ -9,8 +9,10 @@ import pytest
 
 from support.cli import basic
 from support.client import Client
+from support.oidc import SUBJECT
 from support.registry import JSON, Registry
 from support.wire import request, response
+from support.workloads import Workloads
 
 API = "https://registry.test/v2/"
 REALM = "https://registry.test/token"
@@ -118,6 +120,14 @@ def test_hundreds_of_tokens_work_in_every_process_and_are_not_stored(
     ]
     assert len(cli.records(kind="change", action="realm", actor="agent:builder")) == 1
     assert "auth.test/jwt" not in cli("policy", "export").stdout
+
+
+def test_a_realm_is_recorded_with_an_enrolled_agents_subject(cli, secret, registry, proxy):
+    move_realm(registry, ELSEWHERE)
+    ci = Workloads(cli, "--secret", secret.name)
+    ci.proxy = proxy
+    ping(ci.enrol())
+    assert cli.record(kind="change", action="realm")["detail"].endswith(f" subject={SUBJECT}")
 
 
 def test_a_realm_that_is_no_destination_gets_nothing_until_it_is_added(

@@ -86,6 +86,7 @@ function card(request) {
       "p",
       "",
       element("b", "", agent),
+      request.subject && ` (${request.subject})`,
       secrets.length > 0 && " would send ",
       ...secretTags(secrets),
       element("span", "dim", ` · ${why} · times out at ${moment(request.expires)}`),

@@ -84,6 +84,11 @@ static const struct record_field fields[] = {
 const struct record_type identity_record_type = {
     RECORD_IDENTITY, "identity", sizeof(struct identity_record), fields, COUNT_OF(fields)};
 
+int64_t identity_lifetime_ms(const struct identity_record *identity)
+{
+    return identity->lifetime_ms ? identity->lifetime_ms : IDENTITY_LIFETIME_USUAL_MS;
+}
+
 bool identity_host_is_loopback(const struct host *host)
 {
     struct ip ip;

@@ -44,6 +44,8 @@ bool identity_host_is_loopback(const struct host *host);
 
 /* All that can be known without the store, but for the keys: see proxy/oidc/jwks.h. */
 MUST_CHECK bool identity_record_check(const struct identity_record *identity, struct error *error);
+/* Of its agents. */
+int64_t identity_lifetime_ms(const struct identity_record *identity);
 void identity_record_release(struct identity_record *identity);
 
 extern const struct record_type identity_record_type;
