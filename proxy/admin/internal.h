@@ -115,6 +115,8 @@ admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage
     stage_disclose, stage_answer, stage_revoke, stage_ca, stage_policy, stage_enrol, stage_restore;
 /* Fails while a capture that is to change or go, as a side effect, holds a token that is in use. */
 MUST_CHECK bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture);
+/* What was approved, captured or minted under the old settings does not carry over to the new. */
+MUST_CHECK bool void_earlier_state(struct batch *batch, const struct batch_entry *entry);
 /* These follow stage_policy, once the batch has been checked. */
 MUST_CHECK admin_stage lint_policy;
 MUST_CHECK bool report_policy(struct batch *batch);

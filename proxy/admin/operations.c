@@ -288,8 +288,7 @@ static bool check_no_duplicate(struct batch *batch, const struct batch_entry *en
     return is_alone;
 }
 
-/* What was approved, captured or minted under the old settings does not carry over to the new. */
-static bool void_earlier_state(struct batch *batch, const struct batch_entry *entry)
+bool void_earlier_state(struct batch *batch, const struct batch_entry *entry)
 {
     struct rule_record *rule = (struct rule_record *)entry->after;
     struct agent_record *agent = (struct agent_record *)entry->after;

@@ -336,10 +336,9 @@ static bool stage_item(struct list_update *update, const cJSON *item, const char
     if (stored && !is_removed(batch, type, stored->record) &&
         (!update->section->is_named || record_same(type, stored->record, draft)))
         return true;
-    if (type == &secret_record_type)
-        secret_record_void_tokens(&update->draft.secret);
     struct batch_entry *entry = batch_put(batch, type, draft);
-    return entry && record_set_text(&entry->place, place, error);
+    return entry && record_set_text(&entry->place, place, error) &&
+           (!entry->before || void_earlier_state(batch, entry));
 }
 
 static bool stage_unlisted(struct batch *batch, const struct record_type *type,

@@ -125,6 +125,12 @@ def test_a_timed_approval_ends_with_the_switch(cli, client):
     cli("agent", "edit", "builder", "--ask-unlisted")
     assert verdict(cli) == "held"
 
+    assert approve(client, "--for", "1h").read_response().outcome == ALLOWED
+    for asks in (False, True):
+        policy = {"agents": [{"name": "builder", "ask_unlisted": asks}]}
+        cli("policy", "apply", "-", stdin=json.dumps(policy))
+    assert verdict(cli) == "held"
+
 
 def test_a_pass_is_stored_for_the_agent_that_asked_whatever_its_switch(cli, client):
     _, held = hold(client, "GET", URL)
