@@ -45,7 +45,7 @@ static bool answers_record(const struct api_route *route)
 
 static bool may_answer(const struct api_route *route, enum problem problem)
 {
-    bool writes = !has_method(route, "GET");
+    bool writes = api_route_writes(route);
     switch (problem) {
     case PROBLEM_UNAUTHENTICATED:
         return route->needs != PERMIT_PUBLIC;

@@ -14,15 +14,6 @@ enum {
     MEMBERS_MAX = 256, /* of one object, since looking for repeats takes their square */
 };
 
-static const struct api_member *find_member(const struct api_member *members, const char *name)
-{
-    for (; members && members->name; members++) {
-        if (text_equal(members->name, name))
-            return members;
-    }
-    return NULL;
-}
-
 static bool read_query(struct api_call *call)
 {
     struct error *error = &call->error;
@@ -31,7 +22,7 @@ static bool read_query(struct api_call *call)
         return false;
     for (size_t i = 0; i < form->names.count; i++) {
         const char *name = form->names.items[i];
-        const struct api_member *parameter = find_member(call->route->parameters, name);
+        const struct api_member *parameter = api_member_find(call->route->parameters, name);
         if (!parameter)
             return error_set(error, "unknown parameter \"%.64s\"", name);
         if (!parameter->is_list && query_form_value(form, name) != form->values.items[i])
@@ -67,6 +58,9 @@ static bool check_value(const struct api_member *member, const cJSON *value, str
         return cJSON_IsBool(value) || error_set(error, "\"%s\" takes true or false", name);
     case API_TEXT_MAP:
         return is_text_map(value) || error_set(error, "\"%s\" takes an object of strings", name);
+    case API_JSON:
+        return cJSON_IsObject(value) || cJSON_IsString(value) ||
+               error_set(error, "\"%s\" takes an object, or a string that holds one", name);
     case API_OBJECT:
         if (!cJSON_IsObject(value))
             return error_set(error, "\"%s\" takes an object", name);
@@ -105,7 +99,7 @@ static bool check_object(const struct api_schema *schema, const cJSON *object, s
 {
     size_t count = 0;
     for (const cJSON *value = object->child; value; value = value->next) {
-        const struct api_member *member = find_member(schema->members, value->string);
+        const struct api_member *member = api_member_find(schema->members, value->string);
         if (++count > MEMBERS_MAX)
             return error_set(error, "an object has more than %d keys", MEMBERS_MAX);
         if (!member && !schema->is_open && !is_policy_field(schema->type, value->string))
@@ -140,13 +134,12 @@ static void pass_over(void *context, struct slice value, bool is_exact)
 }
 
 /* cJSON is lenient, so the strict reader goes first. */
-static bool check_syntax(struct api_call *call)
+static bool check_syntax(struct api_call *call, const struct api_schema *schema)
 {
     struct slice text = buffer_view(&call->request->console.body);
     if (!utf8_is_valid(text) || !json_locate(text, SLICE(""), pass_over, NULL))
         return false;
-    for (const struct api_member *member = call->route->body->members; member && member->name;
-         member++) {
+    for (const struct api_member *member = schema->members; member && member->name; member++) {
         SCOPED(buffer_release) struct buffer pointer = BUFFER_UP_TO(POINTER_MAX);
         buffer_printf(&pointer, "/%s", member->name);
         if (member->kind == API_SECRET &&
@@ -158,17 +151,18 @@ static bool check_syntax(struct api_call *call)
 
 static bool read_body(struct api_call *call)
 {
+    static const struct api_schema empty = {0};
+    const struct api_schema *schema = call->route->body ? call->route->body : &empty;
     struct error *error = &call->error;
     struct buffer *body = &call->request->console.body;
     if (!buffer_length(body))
         buffer_append_text(body, "{}");
-    if (!check_syntax(call))
+    if (!check_syntax(call, schema) || !(call->body = cJSON_Parse(buffer_string(body))))
         return error_set(error, "the body is not valid JSON in UTF-8");
-    /* cJSON would end the string there, and so lose the rest of it. */
+    /* cJSON has ended the string there, and so lost the rest of it. */
     if (slice_contains(buffer_view(body), SLICE("\\u0000")))
         return error_set(error, "a string cannot hold \\u0000");
-    call->body = cJSON_Parse(buffer_string(body));
-    return cJSON_IsObject(call->body) ? check_object(call->route->body, call->body, error)
+    return cJSON_IsObject(call->body) ? check_object(schema, call->body, error)
                                       : error_set(error, "the body must be a JSON object");
 }
 
@@ -189,6 +183,6 @@ bool api_check_head(struct api_call *call)
 
 bool api_read_input(struct api_call *call)
 {
-    return (read_query(call) && (!call->route->body || read_body(call))) ||
+    return (read_query(call) && (!api_route_writes(call->route) || read_body(call))) ||
            api_blame(call, PROBLEM_INVALID);
 }

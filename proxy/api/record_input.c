@@ -160,12 +160,5 @@ static bool start_record(struct api_call *call, union any_record *draft)
 
 bool api_read_new_record(struct api_call *call, union any_record *draft)
 {
-    const struct record_type *type = call->route->type;
-    for (const struct record_field *field = type->fields; field < type->fields + type->field_count;
-         field++) {
-        if ((field->type == FIELD_TEXT || field->type == FIELD_CHOICE) && !field->is_local &&
-            !slice_of(api_body_text(call, field->key)).length)
-            return error_set(&call->error, "it needs \"%s\", which is a string", field->key);
-    }
     return start_record(call, draft) && api_patch_record(call, &draft->record);
 }

@@ -172,6 +172,9 @@ static bool remove_record(struct api_call *call)
 /* clang-format off */
 #define NAME(required) {"name", API_TEXT, .is_required = (required)}
 #define ID(required) {"id", API_TEXT, .is_required = (required)}
+#define NEEDED(key) {key, API_TEXT, .is_required = true}
+#define NEEDED_LIST(key) {key, API_TEXT, .is_list = true, .is_required = true}
+#define KEY_SET {"jwks", API_JSON, "The keys, if they are not to be fetched", .may_be_null = true}
 #define TTL(text) {"ttl", API_DURATION, text, .may_be_null = true}
 #define EXPIRY TTL("Sets `expires` to this long from now")
 #define LIFETIME TTL("Another name for `lifetime`")
@@ -225,15 +228,21 @@ static const struct api_schema settings[RECORD_TYPE_COUNT] = {
     [RECORD_OPERATOR] = {"OperatorSettings", &operator_record_type,
         .members = MEMBERS(NAME(false), EXPIRY, OPERATOR)},
     [RECORD_IDENTITY] = {"IdentitySettings", &identity_record_type,
-        .members = MEMBERS(NAME(false), LIFETIME, COMMON)},
+        .members = MEMBERS(NAME(false), KEY_SET, LIFETIME, COMMON)},
 };
 
 static const struct api_schema new_secret = {"NewSecret", &secret_record_type,
     .members = MEMBERS(NAME(true), VALUE(true), EXPIRY, SECRET)};
+static const struct api_schema new_rule = {"NewRule", &rule_record_type,
+    .members = MEMBERS(ID(false), NEEDED("action"), NEEDED("pattern"), COMMON)};
+static const struct api_schema new_capture = {"NewCapture", &capture_record_type,
+    .members = MEMBERS(ID(false), NEEDED("pattern"), NEEDED_LIST("fields"), NEEDED_LIST("hosts"),
+        LIFETIME, COMMON)};
 static const struct api_schema new_operator = {"NewOperator", &operator_record_type,
-    .members = MEMBERS(NAME(true), EXPIRY, OPERATOR)};
+    .members = MEMBERS(NAME(true), NEEDED("role"), EXPIRY, OPERATOR)};
 static const struct api_schema new_identity = {"NewIdentity", &identity_record_type,
-    .members = MEMBERS(NAME(true), LIFETIME, COMMON)};
+    .members = MEMBERS(NAME(true), NEEDED("issuer"), NEEDED("audience"), NEEDED_LIST("claims"),
+        KEY_SET, LIFETIME, COMMON)};
 
 /* `adds` is who may add and remove one. */
 #define ROUTES(id, noun, list, item, one, fresh, adds) \
@@ -255,9 +264,8 @@ const struct api_route record_routes[] = {
     {"POST", "/v1/agents/{name}/rotate", PERMIT_ADMIN, rotate_record, "Give an agent a new key",
      .answer = &answers[RECORD_AGENT], .type = &agent_record_type},
     ROUTES(RECORD_SECRET, secret, "secrets", "/{name}", "a secret", &new_secret, PERMIT_ADMIN),
-    ROUTES(RECORD_RULE, rule, "rules", "/{id}", "a rule", &settings[RECORD_RULE], PERMIT_ADMIN),
-    ROUTES(RECORD_CAPTURE, capture, "captures", "/{id}", "a capture", &settings[RECORD_CAPTURE],
-           PERMIT_ADMIN),
+    ROUTES(RECORD_RULE, rule, "rules", "/{id}", "a rule", &new_rule, PERMIT_ADMIN),
+    ROUTES(RECORD_CAPTURE, capture, "captures", "/{id}", "a capture", &new_capture, PERMIT_ADMIN),
     ROUTES(RECORD_OPERATOR, operator, "operators", "/{name}", "an operator", &new_operator,
            PERMIT_ADMIN),
     {"POST", "/v1/operators/{name}/rotate", PERMIT_ADMIN, rotate_record,

@@ -1,5 +1,7 @@
 #include "proxy/api/route.h"
 
+#include "proxy/base/text.h"
+
 static const struct api_route *const tables[] = {
     record_routes, credential_routes, approval_routes, command_routes,
     log_routes,    server_routes,     document_routes,
@@ -10,6 +12,15 @@ const struct api_member api_page_parameters[] = {
     {"after", API_TEXT, .about = "The `next` of the page before"},
     {0},
 };
+
+const struct api_member *api_member_find(const struct api_member *members, const char *name)
+{
+    for (; members && members->name; members++) {
+        if (text_equal(members->name, name))
+            return members;
+    }
+    return NULL;
+}
 
 const struct api_route *api_route_at(size_t index)
 {
@@ -52,9 +63,14 @@ const struct api_route *api_route_find(struct slice method, struct slice path)
     return route;
 }
 
+bool api_route_writes(const struct api_route *route)
+{
+    return !text_equal(route->method, "GET");
+}
+
 size_t api_route_body_max(const struct api_route *route)
 {
-    if (!route->body)
+    if (!api_route_writes(route))
         return 0;
     return route->body_max ? route->body_max : API_BODY_USUAL_MAX;
 }

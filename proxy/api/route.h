@@ -15,6 +15,7 @@ enum api_kind {
     API_FLAG,
     API_SECRET,  /* a string in a request, which is taken out before the rest is parsed */
     API_OBJECT,  /* of `schema`; with none, any object */
+    API_JSON,    /* any object, or a string that holds one */
     API_TEXT_MAP /* an object whose members are all strings */
 };
 
@@ -34,10 +35,10 @@ struct api_member {
 #define MEMBERS(...) ((const struct api_member[]){__VA_ARGS__, {0}})
 
 struct api_schema {
-    const char *name;               /* in the document; NULL to write it out where it is used */
-    const struct record_type *type; /* it also has the fields that a policy file has of this */
-    const struct api_member *members;
-    bool is_open; /* it may have further members */
+    const char *name;                 /* in the document; NULL to write it out where it is used */
+    const struct record_type *type;   /* it also has the fields that a policy file has of this */
+    const struct api_member *members; /* one with a field's name takes that field's place */
+    bool is_open;                     /* it may have further members */
 };
 
 /* Each queue has a channel to keyd, so that a long look at the log never holds up an approval. */
@@ -67,7 +68,7 @@ struct api_route {
     enum api_queue queue;
 
     const struct api_member *parameters; /* NULL for none */
-    const struct api_schema *body;       /* NULL if it takes none */
+    const struct api_schema *body;       /* NULL for none, which a write may also give as {} */
     size_t body_max;                     /* 0 for the usual one */
 
     unsigned status; /* of success; 0 for 200 */
@@ -90,11 +91,15 @@ extern const struct api_route command_routes[];
 /* `limit` and `after`, for a list that has no other parameter. */
 extern const struct api_member api_page_parameters[];
 
+/* NULL if there is none. `members` may be NULL. */
+const struct api_member *api_member_find(const struct api_member *members, const char *name);
+
 /* All of them, in the order of the document. NULL past the last. */
 const struct api_route *api_route_at(size_t index);
 /* `*name` gets the segment that stands for the one in braces, and borrows from `path`. */
 bool api_route_has_path(const struct api_route *route, struct slice path, struct slice *name);
 /* HEAD finds a route for GET. NULL if there is none. */
 const struct api_route *api_route_find(struct slice method, struct slice path);
-/* 0 if it takes no body. */
+bool api_route_writes(const struct api_route *route);
+/* 0 unless it writes. */
 size_t api_route_body_max(const struct api_route *route);

@@ -56,13 +56,18 @@ static bool member_at(const struct api_schema *schema, enum schema_use use, size
                       struct api_member *member)
 {
     for (const struct api_member *own = schema->members; own && own->name; own++) {
+        const struct record_field *field =
+            schema->type ? record_find_field(schema->type, slice_of(own->name)) : NULL;
         *member = *own;
+        if (field && field->choices)
+            member->choices = field->choices;
         if (!index--)
             return true;
     }
     for (size_t i = 0; schema->type && i < schema->type->field_count; i++) {
         *member = member_of_field(&schema->type->fields[i], use);
-        if (!schema->type->fields[i].is_local && !index--)
+        if (!schema->type->fields[i].is_local && !api_member_find(schema->members, member->name) &&
+            !index--)
             return true;
     }
     return false;
@@ -136,6 +141,12 @@ static void write_item(struct schema_writer *writer, const struct api_member *me
     if (member->kind == API_TEXT_MAP) {
         json_string(writer->json, "type", "object");
         write_member(writer, "additionalProperties", &(struct api_member){.kind = API_TEXT}, use);
+    } else if (member->kind == API_JSON) {
+        const struct api_member text = {.kind = API_TEXT, .may_be_null = member->may_be_null};
+        json_open(writer->json, "oneOf", '[');
+        write_member(writer, NULL, &(struct api_member){.kind = API_OBJECT}, use);
+        write_member(writer, NULL, &text, use);
+        json_close(writer->json, ']');
     } else if (member->kind != API_OBJECT) {
         write_scalar(writer->json, member);
     } else if (may_refer) {
@@ -157,7 +168,8 @@ static void write_member(struct schema_writer *writer, const char *key,
     write_item(writer, member, use);
     if (member->is_list)
         json_close(json, '}');
-    if (member->may_be_null)
+    /* This means nothing without a type beside it. */
+    if (member->may_be_null && member->kind != API_JSON)
         json_bool(json, "nullable", true);
     if (member->about)
         json_string(json, "description", member->about);

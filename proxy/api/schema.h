@@ -7,7 +7,7 @@ enum {
     NAMED_SCHEMAS_MAX = 128
 };
 
-/* A record's fields may all be left out of a body, or be null there. An answer has them all. */
+/* A body may leave a record's fields out, unless its schema names them. An answer has them all. */
 enum schema_use {
     SCHEMA_OF_BODY,
     SCHEMA_OF_ANSWER,

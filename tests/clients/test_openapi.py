@@ -91,6 +91,9 @@ def call_with_options(scene):
         yield 200, "PATCH", Request(path, shown.json()), {"If-Match": shown["ETag"]}
         yield 412, "PATCH", Request(path, {}), {"If-Match": '"stale"'}
         yield 412, "DELETE", Request(path), {"If-Match": '"stale"'}
+    identity = scene.new("identities")
+    yield 201, "POST", Request("identities", identity | {"jwks": json.loads(identity["jwks"])}), {}
+    yield 200, "PATCH", Request(f"identities/{identity['name']}", {"jwks": None}), {}
     agent, key = Request("agents", scene.new("agents")), {"Idempotency-Key": "once"}
     yield 201, "POST", agent, key
     yield 201, "POST", agent, key

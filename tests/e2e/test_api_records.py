@@ -68,6 +68,22 @@ def test_a_key_set_may_be_an_object_and_a_patch_may_have_its_own_media_type(cli,
     assert "jwks" not in api("PATCH", "identities/i", {"jwks": None}, headers)
 
 
+def test_the_document_names_just_what_a_new_record_cannot_do_without(api):
+    document = api("GET", "openapi.json")
+    least = {
+        "rules": {"action": "deny", "pattern": "x.test"},
+        "captures": CAPTURE,
+        "operators": {"name": "o", "role": "auditor"},
+        "identities": {"name": "i", **IDENTITY},
+        "agents": {},
+    }
+    for kind, body in least.items():
+        content = document["paths"][f"/v1/{kind}"]["post"]["requestBody"]["content"]
+        name = content["application/json"]["schema"]["$ref"].rpartition("/")[2]
+        assert set(document["components"]["schemas"][name].get("required", [])) == set(body)
+        api("POST", kind, body)
+
+
 def test_lists_are_paged_by_name(api):
     names = sorted(api("POST", "agents")["name"] for _ in range(5))
     first = api("GET", "agents?limit=2")
@@ -94,11 +110,16 @@ def test_bad_bodies_name_their_fault_and_change_nothing(cli, agent, api):
         ("PATCH", "agents/builder", {"name": "other"}, 400, '"name" cannot be set'),
         ("PATCH", "agents/builder", {"status": "paused"}, 400, '"status" cannot be set'),
         ("PATCH", "agents/-", {}, 404, "bad agent name"),
-        ("POST", "rules", {"pattern": "x.test"}, 400, 'needs "action"'),
+        ("POST", "rules", {"pattern": "x.test"}, 400, '"action" is missing'),
+        ("POST", "rules", {"action": "deny", "pattern": ""}, 400, "bad pattern"),
+        ("POST", "captures", CAPTURE | {"pattern": ""}, 400, "pattern"),
+        ("POST", "identities", {"name": "i", **IDENTITY, "issuer": ""}, 400, "issuer"),
+        ("POST", "agents/builder/rotate", {"ttl": "1h"}, 400, 'unknown key "ttl"'),
+        ("POST", "agents", b'{"name": "\\ud800"}', 400, "not valid JSON"),
         ("POST", "rules", {"action": "allow", "pattern": "x.test/v1"}, 400, "/**"),
         ("POST", "rules", {"action": "deny", "pattern": "x.test", "agent": "no"}, 400, "no agent"),
         ("POST", "captures", CAPTURE | {"slots": ["query:?a"]}, 400, "slots[0]"),
-        ("POST", "operators", {"name": "o"}, 400, 'needs "role"'),
+        ("POST", "operators", {"name": "o"}, 400, '"role" is missing'),
         ("POST", "operators", {"name": "o", "role": "king"}, 400, '"role" must be'),
         ("POST", "secrets", secret | {"value": "abc"}, 400, "too short"),
         ("POST", "secrets", secret | {"value": "Bearer " + secret["value"]}, 400, "Bearer"),
@@ -181,7 +202,7 @@ def test_changes_reach_the_traffic(cli, secret, origin, other, client, api, witn
     )
     assert "repeat the rule" in twin["detail"]
 
-    api("POST", "agents/builder/rotate")
+    api("POST", "agents/builder/rotate", {})
     assert client.get("http://plain.test/").status == 407
 
 
