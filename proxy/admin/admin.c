@@ -68,6 +68,7 @@ struct admin_request {
     size_t count;
     struct batch batch;
     uint64_t generation; /* of the store that the batch was staged on */
+    bool only_narrows;
 };
 
 static struct snapshot *edit_snapshot(struct batch *batch, const struct snapshot *before)
@@ -259,7 +260,7 @@ static void remove_meters(const struct batch *batch)
     for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
         bool is_metered = entry->type == &agent_record_type || entry->type == &secret_record_type;
         if (is_metered && entry->before && entry->is_removed)
-            meter_remove(batch->home, entry->before);
+            meter_remove(batch->home, entry->type, entry->before);
     }
 }
 
@@ -319,6 +320,10 @@ static bool commit_and_log(struct admin_request *request)
                            first->verb == ADMIN_DENY ? "denial" : "change", later.text)) &&
                is_made;
     }
+    if (request->only_narrows) {
+        error_set(&batch->error->text, "only what takes access away can be done");
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    }
     bool is_approval = first->verb == ADMIN_ALLOW;
     if (!change_log_write(&log, batch->home, NULL, &batch->error->text)) {
         error_prefix(&batch->error->text, "nothing was %s, since the audit log cannot record it",
@@ -351,7 +356,7 @@ bool admin_apply(const struct admin *admin, const struct actor *actor, const str
                  size_t count, bool dry_run, struct admin_result *result, struct admin_error *error)
 {
     *error = (struct admin_error){ADMIN_UNAVAILABLE, .op = count};
-    struct admin_request request = {ops, count,
+    struct admin_request request = {ops, count, .only_narrows = admin->only_narrows,
                                     .batch = {admin->home, actor, .now_ms = clock_wall_ms(),
                                               .is_dry = dry_run, .result = result, .error = error}};
     bool is_applied = !count || (dry_run ? prepare(&request) : make(&request));

@@ -18,6 +18,7 @@
 /* It borrows the home. */
 struct admin {
     const struct home *home;
+    bool only_narrows; /* a change that widens access then fails as ADMIN_UNAVAILABLE */
 };
 
 enum admin_verb {

@@ -169,8 +169,8 @@ static bool remove_due(struct expiry *expiry, bool *has_removed, struct text_lis
     expiry->due_ms = due.next_ms;
     SCOPED(admin_result_release) struct admin_result result = {0};
     struct admin_error cause;
-    if (!admin_apply(&(struct admin){expiry->home}, &actor, due.ops, due.count, false, &result,
-                     &cause))
+    if (!admin_apply(&(struct admin){.home = expiry->home}, &actor, due.ops, due.count, false,
+                     &result, &cause))
         return error_set(error, "%s", cause.text.text);
     *has_removed = result.has_changed;
     return text_list_add_all(warnings, &result.warnings) || error_no_memory(error);

@@ -71,7 +71,8 @@ bool api_apply(struct api_call *call, const struct admin_op *ops, size_t count,
     SCOPED(admin_result_release) struct admin_result unwanted = {0};
     result = result ? result : &unwanted;
     struct admin_error error;
-    if (!admin_apply(&(struct admin){call->home}, &call->actor, ops, count, false, result, &error))
+    const struct admin admin = {call->home, call->only_narrows};
+    if (!admin_apply(&admin, &call->actor, ops, count, false, result, &error))
         return api_fail(call, problems[error.code], "%s", error.text.text);
     call->has_changed |= result->has_changed;
     return text_list_add_all(&call->warnings, &result->warnings) || error_no_memory(&call->error);

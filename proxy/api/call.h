@@ -24,8 +24,10 @@ struct api_call {
 
     char name[RECORD_NAME_LENGTH_MAX + 1]; /* the path's segment in braces */
     struct query_form form;
-    cJSON *body;          /* an object, perhaps empty, if the route takes one */
+    cJSON *body;          /* an object, perhaps empty, unless the route only reads */
     struct buffer secret; /* the body's API_SECRET; `body` has that member as an empty string */
+
+    bool only_narrows; /* see `struct admin` */
 
     unsigned status;
     const char *media_type;    /* the route's, unless it sets its other one */

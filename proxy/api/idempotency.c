@@ -90,10 +90,25 @@ static bool run_and_settle(struct api_call *call, const struct reply_claim *clai
     return has_succeeded;
 }
 
+/*
+ * A revocation must not wait for room on the disk, and does no harm if it is repeated. Only a route
+ * that names a type or a verb is sure to make its change through api_apply.
+ */
+static bool run_unclaimed(struct api_call *call, bool (*run)(struct api_call *call))
+{
+    const struct error cause = call->error;
+    call->only_narrows = true;
+    if (!call->route->type && !call->route->verb)
+        return error_prefix(&call->error, "the Idempotency-Key cannot be stored");
+    return run(call) ||
+           (call->problem == PROBLEM_UNAVAILABLE &&
+            error_prefix(&call->error, "the Idempotency-Key cannot be stored (%s)", cause.text));
+}
+
 bool api_run_once(struct api_call *call, bool (*run)(struct api_call *call))
 {
     const struct ipc_console *request = &call->request->console;
-    if (!request->idempotency_key || text_equal(call->route->method, "GET"))
+    if (!request->idempotency_key || !api_route_writes(call->route))
         return run(call);
     size_t length = slice_of(request->idempotency_key).length;
     if (!length || length > KEY_LENGTH_MAX)
@@ -106,7 +121,7 @@ bool api_run_once(struct api_call *call, bool (*run)(struct api_call *call))
     digest_request(request, claim.digest);
     SCOPED(buffer_release) struct buffer reply = BUFFER_UP_TO(STORE_SIZE_MAX);
     if (!reply_claim(call->home, &claim, clock_wall_ms(), &reply, &call->error))
-        return error_prefix(&call->error, "the Idempotency-Key cannot be stored");
+        return run_unclaimed(call, run);
     switch (claim.state) {
     case REPLY_CLAIMED:
         return run_and_settle(call, &claim, run);

@@ -59,7 +59,7 @@ static void record_backup(struct call *call, const struct home *home, struct sli
 {
     const struct actor actor = call_actor(call);
     struct error error;
-    if (!admin_record_backup(&(struct admin){home}, &actor, backup, &error))
+    if (!admin_record_backup(&(struct admin){.home = home}, &actor, backup, &error))
         text_notice("warning: the backup is not in the audit log: %s", error.text);
 }
 

@@ -35,7 +35,7 @@ static void make_agent(const struct home *home, const struct oidc_verdict *verdi
                                   .credentials = &request->credentials};
     struct admin_error error;
     request->subject = strdup(verdict->subject);
-    if (admin_enrol(&(struct admin){home}, &enrolment, &error)) {
+    if (admin_enrol(&(struct admin){.home = home}, &enrolment, &error)) {
         (void)snprintf(request->agent, sizeof request->agent, "%s", enrolment.agent.record.name);
         return;
     }
@@ -98,7 +98,7 @@ int keyd_fetch_keys(void *context, const struct identity_record *identity, struc
     const struct keyd_setup *setup = &((struct keyd *)context)->setup;
     if (!setup->start_subprocess)
         error_set(error, "this proxy starts no process");
-    else if (admin_record_fetch(&(struct admin){setup->home}, identity, error))
+    else if (admin_record_fetch(&(struct admin){.home = setup->home}, identity, error))
         return setup->start_subprocess(SUBPROCESS_FETCH, slice_of(identity->issuer), error);
     return -1;
 }

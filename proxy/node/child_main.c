@@ -61,7 +61,7 @@ static struct home *open_home(const char *path, struct error *error)
 {
     struct home *home = home_open(path, error);
     const struct actor actor = home && home_is_new(home) ? actor_of_process() : (struct actor){0};
-    if (actor.name[0] && !admin_record_new_home(&(struct admin){home}, &actor, error))
+    if (actor.name[0] && !admin_record_new_home(&(struct admin){.home = home}, &actor, error))
         text_notice("warning: the new CA is not in the audit log: %s", error->text);
     return home;
 }

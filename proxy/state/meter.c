@@ -477,17 +477,21 @@ bool meter_read_tokens(const struct home *home, const struct record_type *type,
 
 /* Removing. */
 
-/* A file that stays only takes room, since no later record has its uid. */
-void meter_remove(const struct home *home, const struct record *record)
+/* A file that stays only takes room, since no other record has its uid. */
+static void remove_file(const struct home *home, const char *uid, const char *suffix)
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/" FOLDER "/%s%s", home_path(home), uid, suffix);
+    (void)unlink(path);
+}
+
+void meter_remove(const struct home *home, const struct record_type *type,
+                  const struct record *record)
 {
     ACT_AS_OWNER(home_owner(home));
-    static const char *const suffixes[] = {"", LEDGER_SUFFIX};
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        char path[PATH_MAX];
-        (void)snprintf(path, sizeof path, "%s/" FOLDER "/%s%s", home_path(home), record->uid,
-                       suffixes[i]);
-        (void)unlink(path);
-    }
+    remove_file(home, record->uid, LEDGER_SUFFIX);
+    if (type != &secret_record_type || !((const struct secret_record *)record)->uses)
+        remove_file(home, record->uid, "");
 }
 
 /* A file's name may go on with its suffix. */

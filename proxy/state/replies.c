@@ -109,6 +109,8 @@ bool reply_claim(const struct home *home, struct reply_claim *claim, int64_t now
         return false;
     if (survey.found[0])
         return read_row(txn, survey.found, claim, reply, error);
+    if (store_is_short_of_room(txn))
+        return error_set(error, "the disk is full");
     claim->state = REPLY_CLAIMED;
     (void)snprintf(claim->row, sizeof claim->row, "%.*s%" PRId64, SLICE_ARGS(survey.prefix),
                    now_ms);

@@ -29,7 +29,10 @@ struct reply_claim {
     char row[REPLY_ROW_SIZE];
 };
 
-/* Sets the state. For REPLY_SETTLED it appends the reply. */
+/*
+ * Sets the state. For REPLY_SETTLED it appends the reply. A new key fails on a full disk, since the
+ * store's last room is for revoking.
+ */
 MUST_CHECK bool reply_claim(const struct home *home, struct reply_claim *claim, int64_t now_ms,
                             struct buffer *reply, struct error *error);
 /* An empty reply gives the key up, for a request that changed nothing. */

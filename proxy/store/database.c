@@ -250,15 +250,19 @@ static int open_range(struct database *database, enum store_table first, enum st
     return code ? code : txn_commit(&txn);
 }
 
-/* Making a table anew hides nothing: the head has the sum of what was in it. */
 static int open_tables(struct database *database, bool create)
 {
-    int code = open_range(database, 0, STORE_META + 1, create);
-    if (code != MDB_NOTFOUND)
-        return code;
-    code = open_range(database, 0, STORE_LATER_TABLES, false);
-    code = code ? code : open_range(database, STORE_META, STORE_META + 1, false);
-    return code ? code : open_range(database, STORE_LATER_TABLES, STORE_META, true);
+    int code = open_range(database, 0, create ? STORE_META : STORE_LATER_TABLES, create);
+    return code ? code : open_range(database, STORE_META, STORE_META + 1, create);
+}
+
+/* Making a table anew hides nothing: the head has the sum of what was in it. */
+bool database_open_later_tables(struct database *database, struct error *error)
+{
+    int code = open_range(database, STORE_LATER_TABLES, STORE_META, false);
+    if (code == MDB_NOTFOUND)
+        code = open_range(database, STORE_LATER_TABLES, STORE_META, true);
+    return succeeded(code, "read", error);
 }
 
 static void report_truncation(int signal_number)
@@ -430,13 +434,25 @@ static bool free_reserve(int fd)
     return fstat(fd, &file) == 0 && ftruncate(fd, file.st_size) == 0;
 }
 
+static bool has_less_room(int fd, off_t size)
+{
+    struct statvfs disk;
+    return fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize < (uint64_t)size;
+}
+
+bool database_is_short_of_room(const struct database_txn *txn)
+{
+    int fd = -1;
+    (void)mdb_env_get_fd(txn->database->env, &fd);
+    return has_less_room(fd, RESERVE_MIN);
+}
+
 /* LMDB reuses free pages first, and room past the end is no help for those that are holes now. */
 static bool needs_room_for_holes(int fd, off_t size)
 {
-    struct statvfs disk;
     struct stat file;
-    return fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize < (uint64_t)size &&
-           fstat(fd, &file) == 0 && lseek(fd, 0, SEEK_HOLE) < file.st_size;
+    return has_less_room(fd, size) && fstat(fd, &file) == 0 &&
+           lseek(fd, 0, SEEK_HOLE) < file.st_size;
 }
 
 bool database_commit(struct database_txn **txn, bool may_revoke, struct error *error)
@@ -524,7 +540,10 @@ bool database_delete(struct database_txn *txn, enum store_table table, struct sl
 bool database_clear(struct database_txn *txn, enum store_table table, struct error *error)
 {
     note_write(txn, table);
-    return succeeded(mdb_drop(txn->handle, txn->database->tables[table], 0), "write to", error);
+    MDB_dbi *handle = &txn->database->tables[table];
+    int code =
+        *handle ? MDB_SUCCESS : mdb_dbi_open(txn->handle, table_names[table], MDB_CREATE, handle);
+    return succeeded(code ? code : mdb_drop(txn->handle, *handle, 0), "write to", error);
 }
 
 static void cursor_close(MDB_cursor **cursor)

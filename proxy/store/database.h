@@ -53,6 +53,8 @@ struct database_txn;
 
 /* The directory must exist. */
 MUST_CHECK struct database *database_open(const char *directory, bool create, struct error *error);
+/* It may write, so that is left until the file's format and key are known to be right. */
+MUST_CHECK bool database_open_later_tables(struct database *database, struct error *error);
 void database_close(struct database **database);
 
 /*
@@ -73,6 +75,8 @@ MUST_CHECK struct database_txn *database_begin(struct database *database, enum s
  */
 MUST_CHECK bool database_commit(struct database_txn **txn, bool may_revoke, struct error *error);
 void database_abort(struct database_txn **txn);
+/* Whether the disk is so full that a commit may use up what is set aside for revoking. */
+bool database_is_short_of_room(const struct database_txn *txn);
 /* Its commit will take a little longer, so that no request has to wait for a server to load it. */
 void database_give_notice(struct database_txn *txn);
 
@@ -85,6 +89,7 @@ MUST_CHECK bool database_put(struct database_txn *txn, enum store_table table, s
 /* A key that is not there is no error. */
 MUST_CHECK bool database_delete(struct database_txn *txn, enum store_table table, struct slice key,
                                 struct error *error);
+/* It makes a later table that the file lacks. */
 MUST_CHECK bool database_clear(struct database_txn *txn, enum store_table table,
                                struct error *error);
 /* Visits the keys that start with `prefix`. */

@@ -205,6 +205,8 @@ bool store_prepare(struct store *store, struct error *error)
     if (!txn)
         return false;
     store_abort(&txn);
+    if (!database_open_later_tables(store->database, error))
+        return false;
     finish_migration(store, marker);
     if (access(keyring->next_path, F_OK))
         return true;

@@ -177,6 +177,11 @@ void store_abort(struct store_txn **txn)
     *txn = NULL;
 }
 
+bool store_is_short_of_room(const struct store_txn *txn)
+{
+    return database_is_short_of_room(txn->file);
+}
+
 void store_give_notice(struct store_txn *txn)
 {
     database_give_notice(txn->file);

@@ -38,6 +38,8 @@ MUST_CHECK struct store_txn *store_begin(struct store *store, enum store_access 
 /* Both end the transaction and set the pointer to NULL. store_abort accepts NULL; fits SCOPED. */
 MUST_CHECK bool store_commit(struct store_txn **txn, struct error *error);
 void store_abort(struct store_txn **txn);
+/* See database_is_short_of_room. */
+bool store_is_short_of_room(const struct store_txn *txn);
 /* See database_give_notice. It is not for a commit that a request is waiting for. */
 void store_give_notice(struct store_txn *txn);
 

@@ -12,6 +12,7 @@ import time
 import pytest
 
 from support import PATIENCE, isolation, made_up_secret, wait_for
+from support.api import Api
 from support.client import Client
 from support.issuers import pem
 
@@ -280,6 +281,26 @@ def test_revoking_succeeds_among_thousands_of_records(disk, cli, agent, command)
     noun, _, name = command.split()
     cli(*command.split())
     assert name not in [listed["name"] for listed in cli.json(noun, "list")]
+
+
+def test_an_idempotency_key_neither_stops_a_revocation_nor_takes_its_room(disk, cli, agent, serve):
+    serve("--console", "127.0.0.1:0")
+    api = Api.of_new_operator(cli, "root", "admin")
+    api("POST", "agents", {"name": "job"}, {"Idempotency-Key": "early"})
+    take_blocks(disk)
+    size = (disk / "store/data.mdb").stat().st_size
+    for number in range(100):
+        api("PATCH", "agents/job", {}, {"Idempotency-Key": f"idle-{number}"})
+    assert (disk / "store/data.mdb").stat().st_size == size
+
+    key = {"Idempotency-Key": "late"}
+    for path, body in (("agents", {}), ("commands", {"command": "agent list"})):
+        assert "Key cannot be stored" in api("POST", path, body, key, 503)["detail"]
+    api("POST", "agents", {"name": "job"}, {"Idempotency-Key": "early"}, 201)
+    api("PATCH", "agents/job", {"paused": True}, key)
+    api("DELETE", f"agents/{agent.name}", None, key)
+    api("PATCH", "operators/root", {"role": "auditor"}, key)
+    assert [(each["name"], each["paused"]) for each in cli.json("agent", "list")] == [("job", True)]
 
 
 def test_revoking_succeeds_after_the_store_was_compacted(disk, cli, agent):

@@ -191,6 +191,9 @@ def test_a_restore_gives_no_use_back(cli, agent, secret, origin, serve):
     first.finish()
     cli("restore", "saved")
     assert cli.json("secret", "show", "API_KEY")["uses_left"] == 1
+    cli("secret", "rm", "API_KEY")
+    cli("restore", "saved", "--force")
+    assert cli.json("secret", "show", "API_KEY")["uses_left"] == 1
 
     shutil.rmtree(cli.home / "meters")
     cli("restore", "saved")

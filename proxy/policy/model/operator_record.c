@@ -17,8 +17,18 @@ const char *const operator_role_names[] = {
     NULL,
 };
 
+/* An admin may do all that any role may, and an approver all that an auditor may. */
+static bool narrows_as_role(const struct record_field *field, const struct record *before,
+                            const struct record *after)
+{
+    (void)field;
+    enum operator_role old = ((const struct operator_record *)before)->role;
+    enum operator_role new = ((const struct operator_record *)after)->role;
+    return old == OPERATOR_ADMIN || (old == OPERATOR_APPROVER && new == OPERATOR_AUDITOR);
+}
+
 static const struct record_field fields[] = {
-    {"role", FIELD_CHOICE, AT(role), .choices = operator_role_names},
+    {"role", FIELD_CHOICE, AT(role), narrows_as_role, .choices = operator_role_names},
     {"secrets", FIELD_LIST, AT(secrets), narrows_by_removing},
     {"expires", FIELD_TIME, AT(expires_ms), narrows_as_limit, "never"},
     {"rotated", FIELD_TIME, AT(rotated_ms), narrows_always, "never", .is_local = true},

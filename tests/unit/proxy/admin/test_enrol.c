@@ -53,7 +53,7 @@ static int enrol(enum reason *refusal)
     SCOPED(enrolment_release)
     struct enrolment enrolment = {&identity, "job", .proxy = &proxy, .credentials = &credentials};
     struct admin_error failure;
-    bool is_made = admin_enrol(&(struct admin){home}, &enrolment, &failure);
+    bool is_made = admin_enrol(&(struct admin){.home = home}, &enrolment, &failure);
     *refusal = enrolment.refusal;
     return is_made ? ENROLLED : (int)failure.code;
 }

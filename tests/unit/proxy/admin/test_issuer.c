@@ -25,7 +25,8 @@ static int apply(const struct home *home, const struct actor *actor, struct admi
 {
     SCOPED(admin_result_release) struct admin_result result = {0};
     struct admin_error failure;
-    bool is_applied = admin_apply(&(struct admin){home}, actor, &op, 1, false, &result, &failure);
+    bool is_applied =
+        admin_apply(&(struct admin){.home = home}, actor, &op, 1, false, &result, &failure);
     return is_applied ? APPLIED : (int)failure.code;
 }
 
