@@ -46,7 +46,7 @@ static void close_page(struct json_writer *json, const char *next)
     json_close(json, '}');
 }
 
-/* The newest records by time, as the page shows them, or else those after a cursor. */
+/* The newest records, as the page shows them; or those from a time on; or those after a cursor. */
 static struct audit_reader *open_reader(struct api_call *call, size_t *limit)
 {
     struct audit_query query = {.wants_cursors = true, .work_max = PAGE_WORK_MAX};
@@ -62,6 +62,11 @@ static struct audit_reader *open_reader(struct api_call *call, size_t *limit)
         /* Such a page is read to its end, so that `next` is after all that the log has. */
         if (!query_form_value(&call->form, "limit"))
             *limit = SIZE_MAX;
+        return audit_reader_open(call->home, query, &call->error);
+    }
+    if (!after && (query.since_ms || query.id)) {
+        /* A listing goes straight to its period. From `start`, empty pages would lead up to it. */
+        query.waits_for_ends = true;
         return audit_reader_open(call->home, query, &call->error);
     }
     bool is_refused = false;

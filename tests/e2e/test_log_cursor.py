@@ -6,6 +6,7 @@ import re
 import shutil
 import threading
 import time
+from subprocess import PIPE
 
 import pytest
 
@@ -190,11 +191,52 @@ def test_the_api_pages_from_the_start_and_moves_on_though_nothing_matches(cli, a
         api("GET", f"log?{query}", status=400)
 
 
+def test_the_api_begins_at_since_however_much_came_before(cli, agent, serve, hold):
+    (old,) = (cli.home / "audit").iterdir()
+    header, *_, close = old.read_bytes().splitlines(keepends=True)
+    proxy = serve("--console", "127.0.0.1:0")
+    api = Api.of_new_operator(cli, "shipper", "auditor")
+    ending = hold(proxy, "/open")
+    cli("deny", "one.test")
+    cli("deny", "two.test")
+    running, one, two = read(cli)[-3:]
+    # More than is read for a page, in a chain that is read first.
+    padding = close.replace(b'"close"', b'"close","more":"%s"' % (b"x" * 4000))
+    history = old.with_name(f"{'0' * 12}-000001.jsonl")
+    history.write_bytes(header + padding * 9000)
+
+    target = f"log?since={running['time']}&limit=1"
+    first = api("GET", target)
+    assert bare(first["items"]) == bare([one])
+    assert bare(api("GET", f"log?id={two['id']}")["items"]) == bare([two])
+    ending.set()
+    cli.record(path="/open")
+    rest = api("GET", f"log?since={running['time']}&after={first['next']}")["items"]
+    assert sorted(r["id"] for r in rest) == sorted([running["id"], two["id"]])
+    history.unlink()
+
+
+def test_a_log_with_too_many_chains_for_a_cursor_can_still_be_followed(cli):
+    cli("allow", "one.test")
+    (real,) = (cli.home / "audit").iterdir()
+    header, *_, close = real.read_text().splitlines(keepends=True)
+    for number in range(1000):
+        real.with_name(f"{number:012x}-000001.jsonl").write_text(header + close)
+    assert "1001 chains" in cli("log", "--json", "--after", "start", status=1).stderr
+    with cli.start("log", "--json", "--follow", "--name", "two.test", stdout=PIPE) as follower:
+        try:
+            for action in ("allow", "deny"):
+                cli(action, "two.test")
+                assert json.loads(follower.stdout.readline())["cursor"] is None
+        finally:
+            follower.kill()
+
+
 def test_sums_come_in_pages(cli, secret, agent, origin, serve):
     proxy = serve("--console", "127.0.0.1:0")
     api = Api.of_new_operator(cli, "reader", "auditor")
     for each in (agent, cli.add_agent("second", "--secret", secret.name)):
-        time.sleep(0 if each is agent else 1)
+        time.sleep(0 if each is agent else 1 - time.time() % 1)  # Into the next period.
         Client(proxy, each).get("https://api.test/", secret.bearer)
         cli.record(agent=each.name)
     for target in ("log/usage?since=1h", "log/traffic?step=1s"):

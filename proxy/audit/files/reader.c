@@ -22,6 +22,7 @@ struct audit_reader {
     struct audit_sorter **sorters;
     struct audit_cursor listed; /* a position for each sorter */
     struct audit_feed *feed;
+    bool is_resumed;
     struct buffer cursor_text;
 };
 
@@ -214,8 +215,9 @@ bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error
         return false;
     if (!*record || !reader->listing.query.wants_cursors)
         return true;
-    /* A log with too many chains for a cursor can still be listed. */
-    bool is_null = reader->listed.count > AUDIT_CURSOR_CHAINS_MAX;
+    /* A log with too many chains for a cursor can still be listed and followed. */
+    size_t chains = reader->feed ? audit_feed_cursor(reader->feed)->count : reader->listed.count;
+    bool is_null = !reader->is_resumed && chains > AUDIT_CURSOR_CHAINS_MAX;
     const char *cursor = is_null ? "" : audit_reader_cursor(reader, error);
     if (cursor &&
         (cJSON_AddItemToObjectCS(*record, "cursor",
@@ -263,6 +265,7 @@ struct audit_reader *audit_reader_resume(const struct home *home, struct audit_q
     bool fits = is_start || audit_cursor_parse(slice_of(after), &cursor, error);
     struct audit_reader *reader = fits ? reader_new(home, &query, error) : NULL;
     if (reader) {
+        reader->is_resumed = true;
         reader->feed =
             audit_feed_open(home, &reader->listing.query, is_start ? NULL : &cursor, error);
         if (!reader->feed || !audit_feed_refresh(reader->feed, error) ||
