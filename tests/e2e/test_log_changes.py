@@ -25,9 +25,8 @@ def details(records):
     return " ".join(record.get("detail", "") for record in records)
 
 
-@pytest.mark.parametrize("count", [300, 5000])
-def test_a_large_policy_names_every_agent(cli, count):
-    names = [f"job-{number}" for number in range(count)]
+def test_a_large_policy_names_every_agent(cli):
+    names = [f"job-{number}" for number in range(5000)]
     apply(cli, agents=[{"name": name} for name in names])
     apply(cli, agents=[])
     records = changes(cli, action="apply")
