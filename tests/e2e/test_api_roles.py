@@ -2,7 +2,6 @@
 
 import pytest
 
-from support import wait_for
 from support.api import ROLES
 from support.operations import ANYONE, EXPECTED, Scene, operations_of
 
@@ -27,8 +26,7 @@ def make_strangers(scene):
         assert strangers[name]("GET", "whoami") == {"name": name, "role": "admin"}
     scene.admin("DELETE", "operators/removed")
     scene.admin("POST", "operators/rotated/rotate")
-    scene.admin("PATCH", "operators/expired", {"ttl": "1s"})
-    wait_for(lambda: scene.admin("GET", "operators/expired")["status"] == "expired")
+    scene.admin("PATCH", "operators/expired", {"expires": "2001-01-01T00:00:00Z"})
     return strangers
 
 
