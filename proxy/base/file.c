@@ -272,3 +272,15 @@ bool file_try_lock(const char *path, off_t byte, int *lock)
     errno = cause;
     return is_held || cause == EAGAIN;
 }
+
+bool file_test_lock(const char *path, off_t byte, bool *is_locked)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    struct flock range = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+    bool is_tested = fd >= 0 && fcntl(fd, F_OFD_GETLK, &range) == 0;
+    int cause = errno;
+    file_close(&fd);
+    errno = cause;
+    *is_locked = range.l_type != F_UNLCK;
+    return is_tested;
+}

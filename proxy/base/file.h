@@ -55,6 +55,8 @@ bool stderr_has_room(void);
  * open only for reading, so a process that is not trusted may hold it. A failure leaves errno set.
  */
 MUST_CHECK bool file_try_lock(const char *path, off_t byte, int *lock);
+/* It takes no lock, which another that asked at the same time would mistake for a holder's. */
+MUST_CHECK bool file_test_lock(const char *path, off_t byte, bool *is_locked);
 
 enum file_clash {
     FILE_KEEP, /* a file that is there already stays, and that is no error */

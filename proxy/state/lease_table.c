@@ -1,6 +1,5 @@
 #include "proxy/state/lease_table.h"
 
-#include "proxy/base/file.h"
 #include "tokenizer/base/text_list.h"
 
 enum {
@@ -38,9 +37,9 @@ static bool list_key(void *context, struct slice key, struct slice value, struct
     if ((listing->part && !slice_equal(part, slice_of(listing->part))) ||
         !slice_to_string(key, text, sizeof text))
         return true;
-    SCOPED(file_close) int lock = -1;
-    return store_try_lock(home_store(listing->home), name, &lock, error) &&
-           ((lock < 0) != listing->is_in_force || text_list_append(&listing->keys, text) ||
+    bool is_locked = false;
+    return store_test_lock(home_store(listing->home), name, &is_locked, error) &&
+           (is_locked != listing->is_in_force || text_list_append(&listing->keys, text) ||
             error_no_memory(error));
 }
 

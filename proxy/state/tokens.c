@@ -315,10 +315,10 @@ bool renewal_begin(const struct state *state, struct ipc_renewal *renewal, int *
 static bool check_renewal(const struct state *state, const struct secret_record *secret,
                           const struct ipc_renewal *renewal, struct error *error)
 {
-    SCOPED(file_close) int lock = -1;
-    if (!store_try_lock(home_store(state->home), slice_of(secret->record.uid), &lock, error))
+    bool is_locked = false;
+    if (!store_test_lock(home_store(state->home), slice_of(secret->record.uid), &is_locked, error))
         return false;
-    bool is_sound = lock < 0 && kind_of(secret)->request_token &&
+    bool is_sound = is_locked && kind_of(secret)->request_token &&
                     (!renewal->refresh_token || renewal->refresh_root);
     return is_sound || error_set(error, "%s is not being renewed", secret->record.name);
 }

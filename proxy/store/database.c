@@ -491,6 +491,13 @@ bool database_try_lock(struct database *database, struct slice name, int *lock, 
            error_set_errno(error, "cannot lock the store");
 }
 
+bool database_test_lock(struct database *database, struct slice name, bool *is_locked,
+                        struct error *error)
+{
+    return file_test_lock(database->counter.path, slice_hash(name), is_locked) ||
+           error_set_errno(error, "cannot read the store's locks");
+}
+
 /* The log's catalog changes every few seconds under load, and no request need wait for that. */
 static void note_write(struct database_txn *txn, enum store_table table)
 {

@@ -96,7 +96,9 @@ MUST_CHECK bool database_clear(struct database_txn *txn, enum store_table table,
 MUST_CHECK bool database_each(struct database_txn *txn, enum store_table table, struct slice prefix,
                               store_visitor *visit, void *context, struct error *error);
 
-/* As file_try_lock, for the lock of this name. It stops no transaction. */
+/* As file_test_lock and file_try_lock, for the lock of this name. It stops no transaction. */
+MUST_CHECK bool database_test_lock(struct database *database, struct slice name, bool *is_locked,
+                                   struct error *error);
 MUST_CHECK bool database_try_lock(struct database *database, struct slice name, int *lock,
                                   struct error *error);
 

@@ -20,6 +20,11 @@ bool store_try_lock(struct store *store, struct slice name, int *lock, struct er
     return database_try_lock(store->database, name, lock, error);
 }
 
+bool store_test_lock(struct store *store, struct slice name, bool *is_locked, struct error *error)
+{
+    return database_test_lock(store->database, name, is_locked, error);
+}
+
 bool store_free_reserve(struct store *store)
 {
     return database_free_reserve(store->database);

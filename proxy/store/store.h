@@ -30,6 +30,8 @@ struct store_txn;
 uint64_t store_stamp(struct store *store);
 MUST_CHECK bool store_try_lock(struct store *store, struct slice name, int *lock,
                                struct error *error);
+MUST_CHECK bool store_test_lock(struct store *store, struct slice name, bool *is_locked,
+                                struct error *error);
 MUST_CHECK bool store_free_reserve(struct store *store);
 
 /* Fails if the master key is not the store's. */
