@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "proxy/base/text.h"
+#include "proxy/ipc/change_signal.h"
 #include "proxy/ipc/peer.h"
 #include "proxy/net/tls.h"
 
@@ -18,7 +19,7 @@ struct console_certificate {
 
     /* The rest is for one from keyd. */
     struct console_issuer keyd;
-    const _Atomic uint64_t *change_counter;
+    const struct change_signal *changes;
     struct ca_edition edition;
     time_t renew_at;
     uint64_t stamp, asked_stamp; /* of the store when keyd was last asked, and is now */
@@ -133,12 +134,12 @@ static bool take_answer(struct console_certificate *certificate, const struct ip
 
 static bool obtain_first(struct console_certificate *certificate, struct error *error)
 {
-    void *page =
-        mmap(NULL, sizeof(uint64_t), PROT_READ, MAP_SHARED, certificate->keyd.change_counter, 0);
+    void *page = mmap(NULL, sizeof *certificate->changes, PROT_READ, MAP_SHARED,
+                      certificate->keyd.change_counter, 0);
     if (page == MAP_FAILED)
         return error_set_errno(error, "cannot map the store's change counter");
-    certificate->change_counter = page;
-    certificate->stamp = *certificate->change_counter + 1;
+    certificate->changes = page;
+    certificate->stamp = certificate->changes->due + 1;
     SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_CONSOLE_CERTIFICATE);
     if (!request)
         return error_no_memory(error);
@@ -171,16 +172,16 @@ static void start_order(struct console_certificate *certificate, bool is_due)
     }
     if (!is_due)
         order->request->certificate.edition = certificate->edition;
-    certificate->asked_stamp = *certificate->change_counter + 1;
+    certificate->asked_stamp = certificate->changes->due + 1;
     certificate->job = job_start(keyd->queue, &type, order, certificate, keyd->owner);
 }
 
 bool console_certificate_is_current(struct console_certificate *certificate, uint64_t *stamp)
 {
-    if (!certificate->change_counter)
+    if (!certificate->changes)
         return true;
     if (!*stamp)
-        *stamp = *certificate->change_counter + 1;
+        *stamp = certificate->changes->due + 1;
     bool is_due = time(NULL) >= certificate->renew_at;
     if (!is_due && certificate->stamp >= *stamp)
         return true;
@@ -215,8 +216,8 @@ void console_certificate_free(struct console_certificate **certificate)
         return;
     job_free(&self->job);
     SSL_CTX_free(self->context);
-    if (self->change_counter)
-        munmap((void *)self->change_counter, sizeof(uint64_t));
+    if (self->changes)
+        munmap((void *)self->changes, sizeof *self->changes);
     free(self);
     *certificate = NULL;
 }
