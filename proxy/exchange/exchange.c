@@ -231,6 +231,7 @@ static enum step review(struct exchange *exchange, int64_t steady_ms)
 void exchange_list_review(struct exchange_list *list)
 {
     list->short_matcher = snapshot_short_matcher(list->policy->snapshot);
+    pool_review(list->pool);
     int64_t steady_ms = clock_steady_ms();
     for (struct exchange *exchange = LIST_FIRST(&list->exchanges), *next; exchange;
          exchange = next) {

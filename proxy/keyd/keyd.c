@@ -41,7 +41,7 @@ void keyd_remind_of_expiry(struct keyd *keyd)
 
 bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error *error)
 {
-    *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1,
+    *keyd = (struct keyd){*setup, ca_signer_new(), .link = CONSOLE_LINK_NONE,
                           .api = {setup->home, setup->metrics, &keyd->link,
                                   .start_subprocess = setup->start_subprocess,
                                   .throttle = throttle_new()}};

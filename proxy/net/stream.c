@@ -262,6 +262,15 @@ void stream_reset_on_close(struct stream *stream)
     stream->resets = true;
 }
 
+void stream_cut(struct stream *stream, const char *problem)
+{
+    note_problem(stream, problem);
+    stream->is_cut = stream->output_failed = true;
+    stream->input_end = IO_FAILED;
+    event_del(&stream->read_event);
+    task_wake(stream->owner);
+}
+
 void stream_set_owner(struct stream *stream, struct task *owner)
 {
     stream->owner = owner;

@@ -23,6 +23,8 @@ MUST_CHECK struct stream *stream_new(int fd, struct task *owner);
 void stream_free(struct stream **stream);
 /* Makes stream_free send a reset, for a peer that would take a plain close for a proper end. */
 void stream_reset_on_close(struct stream *stream);
+/* Nothing more passes either way, and the owner finds that it has failed. The text is static. */
+void stream_cut(struct stream *stream, const char *problem);
 
 void stream_set_owner(struct stream *stream, struct task *owner);
 

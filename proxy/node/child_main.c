@@ -106,10 +106,11 @@ static bool run_keyd(const char *argument, struct error *error)
         .reject = reject,
         .start_subprocess = is_run ? NULL : subprocess_ask,
     };
-    SCOPED(keyd_release) struct keyd keyd = {.link.lock_fd = -1};
+    SCOPED(keyd_release) struct keyd keyd = {.link = CONSOLE_LINK_NONE};
     if (!keyd_start(&keyd, &setup, error))
         return false;
-    control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
+    const struct ipc_fds place_lock = {settings.has_console, {keyd.link.place_lock_fd}};
+    control_send(CONTROL_FD, CONTROL_READY, NULL, &place_lock);
     for (struct control_message message; control_receive(CONTROL_FD, &message);)
         obey_as_keyd(&keyd, &message);
     channels_await_all();

@@ -41,6 +41,8 @@ struct child_set {
     int64_t start_at_ms[ROLE_COUNT];
     bool has_started, is_upgrade;
     struct subprocess_set subprocesses;
+    /* The console's socket outlasts any keyd, and so must the lease that keeps agents from it. */
+    struct ipc_fds place_lock;
 
     /* Each stays until keyd has recorded it, since keyd may be the next to die. */
     struct text_list deaths;
@@ -173,13 +175,17 @@ static void start_subprocess(struct child_set *set, const struct generation *gen
 }
 
 static void take_message(struct child_set *set, struct generation *generation, enum role role,
-                         const struct control_message *message)
+                         struct control_message *message)
 {
     struct child_state *state = &generation->states[role];
     if (message->kind == CONTROL_READY && !state->is_ready) {
         state->is_ready = true;
         state->ready_ms = clock_steady_ms();
         state->served_before = metrics_count_allowed(set->metrics);
+        if (role == ROLE_KEYD && generation == set->all.generations && !set->place_lock.count) {
+            set->place_lock = message->fds;
+            message->fds.count = 0;
+        }
     } else if (message->kind == CONTROL_FAILED && !state->problem.text[0]) {
         error_set(&state->problem, "%s", message->text);
     } else if (message->kind == CONTROL_REJECTED && role == ROLE_KEYD) {
@@ -343,6 +349,8 @@ static bool open_channels(const struct child_set *set, enum control_kind client,
 static bool start_child(struct child_set *set, enum role role, struct error *error)
 {
     const struct node_settings *settings = set->settings;
+    if (role == ROLE_CONSOLE && !listener_plan_listen(&settings->console, error))
+        return error_prefix(error, "--console");
     int fds[CHILD_FDS_MAX];
     size_t count = 0;
     if (role == ROLE_KEYD || role == ROLE_WORKER) {
@@ -373,6 +381,7 @@ static bool is_wanted(const struct child_set *set, enum role role)
     return role != ROLE_CONSOLE || set->settings->has_console;
 }
 
+/* The console does not listen before keyd has made its place known to all servers on the home. */
 static bool awaits_start(const struct child_set *set, enum role role)
 {
     const struct generation *newest = set->all.generations;
@@ -380,7 +389,8 @@ static bool awaits_start(const struct child_set *set, enum role role)
     bool may_start =
         !newest->kill_at_ms || (role == ROLE_KEYD && child_set_must_record_deaths(set));
     return may_start && is_wanted(set, role) && !newest->of[role].pid &&
-           (!needs_keyd || newest->of[ROLE_KEYD].control >= 0);
+           (!needs_keyd || newest->of[ROLE_KEYD].control >= 0) &&
+           (role != ROLE_CONSOLE || newest->states[ROLE_KEYD].is_ready);
 }
 
 static void start_what_is_due(struct child_set *set)
@@ -560,6 +570,7 @@ void child_set_free(struct child_set **set)
     file_close(&self->all.messages[0]);
     file_close(&self->lookups[0]);
     file_close(&self->lookups[1]);
+    ipc_fds_close(&self->place_lock);
     file_close(&self->settings_file);
     file_close(&self->metrics_file);
     if (self->metrics)

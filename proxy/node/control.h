@@ -77,7 +77,8 @@ enum control_kind {
     CONTROL_CONSOLE = 'C',
     CONTROL_DEATH = 'X',
 
-    /* From a child. With the second it says why it is about to exit. */
+    /* From a child. keyd sends the lock of the console's place with the first. The second says why
+     * the child is about to exit. */
     CONTROL_READY = 'r',
     CONTROL_FAILED = 'f',
     /* From keyd: it is done with a death; a client must be ended, as its role and the reason. */

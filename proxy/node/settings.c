@@ -18,7 +18,8 @@ enum {
 bool settings_bind(struct node_settings *settings, struct error *error)
 {
     for (size_t i = 0; i < settings->server.listener_count; i++) {
-        if (!listener_plan_bind(&settings->server.listeners[i], error))
+        struct listener_plan *plan = &settings->server.listeners[i];
+        if (!listener_plan_bind(plan, error) || !listener_plan_listen(plan, error))
             return false;
     }
     if (settings->has_console && !listener_plan_bind(&settings->console, error))

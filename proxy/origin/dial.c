@@ -17,6 +17,8 @@ enum {
     OPTIONAL_LOOKUP_MS = 2 * 1000,
 };
 
+#define LEADS_TO_CONSOLE "the name leads to coatcheck's console"
+
 /* Opening a TCP connection to the first of several addresses that answers (RFC 8305). */
 
 enum connect_state {
@@ -287,6 +289,17 @@ bool dial_order_accepts(const struct dial_order *order, const struct far_end *fa
                : address_is_permitted(&order->permit, &far_end->address);
 }
 
+/* It judges the names alone while the address is unknown. */
+bool dialler_finds_console(const struct dialler *dialler, const struct far_end *far_end)
+{
+    const struct routes *routes = &dialler->routes;
+    const struct route route = routes_find(routes, &far_end->destination);
+    return routes_name_console(routes, far_end->destination.host.name) ||
+           routes_name_console(routes, route.host.name) ||
+           (!far_end->unresolved &&
+            routes_lead_to_console(routes, &(struct endpoint){far_end->address, route.port}));
+}
+
 bool dialler_can_forward(const struct dialler *dialler, const struct dial_order *order)
 {
     const struct parent *parent = &dialler->parent;
@@ -316,7 +329,7 @@ static struct resolution keep_permitted(const struct dial *dial, const struct re
         else if (routes_lead_back(&dial->dialler->routes, &endpoint))
             kept.problem = "the name leads back to this proxy";
         else if (routes_lead_to_console(&dial->dialler->routes, &endpoint))
-            kept.problem = "the name leads to coatcheck's console";
+            kept.problem = LEADS_TO_CONSOLE;
         else
             kept.addresses[kept.count++] = far_end.address;
     }
@@ -373,9 +386,8 @@ static enum io start_connecting(struct dial *dial, const struct resolution *addr
 
 static enum io resolve(struct dial *dial)
 {
-    const struct routes *routes = &dial->dialler->routes;
-    if (routes_name_console(routes, dial->order.destination.host.name) ||
-        routes_name_console(routes, dial->route.host.name))
+    const struct far_end named = {dial->order.destination, .unresolved = true};
+    if (dialler_finds_console(dial->dialler, &named))
         return fail(dial, REASON_ADDRESS_NOT_ALLOWED, "the name is that of coatcheck's console");
     const struct resolution *found = resolver_result(dial->lookup);
     if (!found && !dial->timed_out)
@@ -540,6 +552,8 @@ enum io dial_poll(struct dial *dial, struct dial_result *result)
                                   : "no connection in time");
     while (state == IO_OK && dial->step != STEP_DONE)
         state = steps[dial->step](dial);
+    if (state == IO_OK && dialler_finds_console(dial->dialler, &dial->far_end))
+        state = fail(dial, REASON_ADDRESS_NOT_ALLOWED, LEADS_TO_CONSOLE);
     *result = dial->failure;
     if (state == IO_OK) {
         *result = (struct dial_result){.stream = dial->stream, .far_end = dial->far_end};

@@ -73,5 +73,8 @@ void dial_free(struct dial **dial);
 /* Whether `order` may be `forwarded`, which suits the many parents that tunnel only to port 443. */
 bool dialler_can_forward(const struct dialler *dialler, const struct dial_order *order);
 
+/* Whether it is a console's now. One may have started since the dial. */
+bool dialler_finds_console(const struct dialler *dialler, const struct far_end *far_end);
+
 /* Whether a dial for `order` could have ended at `far_end`. */
 bool dial_order_accepts(const struct dial_order *order, const struct far_end *far_end);

@@ -42,6 +42,7 @@ struct pool {
     struct task sweep;
     TAILQ_HEAD(pool_conns, pool_conn) conns[USE_COUNT]; /* the latest first */
     size_t idle_count, idle_max;
+    uint64_t consoles_edition;          /* at the last review */
     LIST_HEAD(, pool_request) requests; /* that dial, or wait for one that does */
 };
 
@@ -144,6 +145,25 @@ void pool_free(struct pool **pool)
     task_cancel(&(*pool)->sweep);
     free(*pool);
     *pool = NULL;
+}
+
+void pool_review(struct pool *pool)
+{
+    const struct closed_places *consoles = pool->dialler->routes.consoles;
+    if (!consoles || consoles->edition == pool->consoles_edition)
+        return;
+    pool->consoles_edition = consoles->edition;
+    for (enum pool_use use = 0; use < USE_COUNT; use++) {
+        for (struct pool_conn *conn = TAILQ_FIRST(&pool->conns[use]), *next; conn; conn = next) {
+            next = TAILQ_NEXT(conn, entry);
+            if (!dialler_finds_console(pool->dialler, &conn->far_end))
+                continue;
+            if (use == USE_IDLE)
+                conn_free(conn);
+            else
+                stream_cut(conn->stream, "it leads to coatcheck's console");
+        }
+    }
 }
 
 /* It has no channel if the connection cannot take another request. */

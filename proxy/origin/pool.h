@@ -38,6 +38,9 @@ MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialle
 /* After every channel has been closed, and every request cancelled. */
 void pool_free(struct pool **pool);
 
+/* Cuts the connections that lead to a console which has started since they were made. */
+void pool_review(struct pool *pool);
+
 /* After IO_WAIT, the request must stay where it is until it is met, fails or is cancelled. */
 MUST_CHECK enum io pool_acquire(struct pool *pool, struct pool_request *request,
                                 struct pool_result *result);

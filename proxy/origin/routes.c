@@ -86,6 +86,7 @@ void closed_places_swap(struct closed_places *places, struct text_list *list)
     struct text_list earlier = places->list;
     places->list = *list;
     *list = earlier;
+    places->edition += !text_list_same(&places->list, &earlier);
     pthread_mutex_unlock(&places->lock);
 }
 

@@ -17,6 +17,7 @@ struct redirect {
 struct closed_places {
     pthread_mutex_t lock;
     struct text_list list;
+    _Atomic uint64_t edition; /* rises after the list has changed */
 };
 
 #define CLOSED_PLACES_NONE ((struct closed_places){.lock = PTHREAD_MUTEX_INITIALIZER})

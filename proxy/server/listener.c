@@ -131,10 +131,18 @@ bool listener_plan_bind(struct listener_plan *plan, struct error *error)
     if (!plan->is_bound)
         bind_sockets(plan);
     if (plan->stream_fd < 0 || fcntl(plan->stream_fd, F_SETFL, O_NONBLOCK) ||
-        listen(plan->stream_fd, BACKLOG) || !find_local(plan->stream_fd, &plan->address))
+        !find_local(plan->stream_fd, &plan->address))
         return error_set_errno(error, "cannot listen on %s", text);
     return plan->kind != LISTENER_DNS || prepare_datagrams(plan) ||
            error_set_errno(error, "cannot listen on %s for UDP", text);
+}
+
+bool listener_plan_listen(const struct listener_plan *plan, struct error *error)
+{
+    char text[AUTHORITY_TEXT_SIZE];
+    endpoint_format(&plan->address, text);
+    return listen(plan->stream_fd, BACKLOG) == 0 ||
+           error_set_errno(error, "cannot listen on %s", text);
 }
 
 void listener_plan_close(struct listener_plan *plan)

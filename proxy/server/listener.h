@@ -40,8 +40,9 @@ struct accepted_socket {
     struct endpoint destination;
 };
 
-/* Makes the plan's sockets listen, and first binds them unless they are bound. */
+/* Binds the plan's sockets, unless they are bound. Clients are refused until they listen. */
 MUST_CHECK bool listener_plan_bind(struct listener_plan *plan, struct error *error);
+MUST_CHECK bool listener_plan_listen(const struct listener_plan *plan, struct error *error);
 void listener_plan_close(struct listener_plan *plan);
 /* Only binds a stream socket, to see whether that can be done. 0, or an errno. */
 int listener_try_address(const struct endpoint *address);

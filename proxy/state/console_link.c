@@ -49,7 +49,9 @@ bool link_publish(struct console_link *link, const struct home *home,
                   const struct console_place *place, struct error *error)
 {
     char name[RECORD_UID_SIZE];
+    char place_name[RECORD_UID_SIZE];
     if (!record_random_text(name, sizeof name, error) ||
+        !record_random_text(place_name, sizeof place_name, error) ||
         !record_random_text(link->token, sizeof link->token, error))
         return false;
     SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(URL_MAX);
@@ -64,13 +66,15 @@ bool link_publish(struct console_link *link, const struct home *home,
     SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
     return txn && lease_lock(home, name, &link->lock_fd, error) &&
            lease_put(txn, name, LINK_PART, buffer_view(&url), error) &&
-           lease_put(txn, name, PLACE_PART, buffer_view(&bytes), error) &&
+           lease_lock(home, place_name, &link->place_lock_fd, error) &&
+           lease_put(txn, place_name, PLACE_PART, buffer_view(&bytes), error) &&
            store_commit(&txn, error);
 }
 
 void link_withdraw(struct console_link *link)
 {
     file_close(&link->lock_fd);
+    file_close(&link->place_lock_fd);
 }
 
 bool link_has_token(const struct console_link *link, struct slice text)

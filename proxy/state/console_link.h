@@ -26,10 +26,13 @@ void console_place_release(struct console_place *place);
 
 struct console_link {
     char token[CONSOLE_TOKEN_SIZE];
-    int lock_fd; /* see lease_table.h; start it as -1 */
+    /* See lease_table.h. The place has a lease of its own, which can outlast the token's. */
+    int lock_fd, place_lock_fd;
 };
 
-/* Makes a token, and puts the link in the home's lease table. Withdraw it in any case. */
+#define CONSOLE_LINK_NONE ((struct console_link){.lock_fd = -1, .place_lock_fd = -1})
+
+/* Makes a token, and puts the link and the place in the lease table. Withdraw it in any case. */
 MUST_CHECK bool link_publish(struct console_link *link, const struct home *home,
                              const struct console_place *place, struct error *error);
 /* The token goes on working, but no command shows it any more. */

@@ -1,5 +1,8 @@
 """The console's TLS, and how agents are kept from the console and from its names."""
 
+import contextlib
+import os
+import signal
 import socket
 import ssl
 import subprocess
@@ -8,13 +11,15 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from support import PATIENCE, wait_for
+from support import PATIENCE, store, wait_for
 from support.client import Client
 from support.clock import Clock
 from support.console import Console
 from support.memory import Search
 from support.parent import Parent
 from support.pki import Authority
+from support.processes import awaiting_ends, find_role, stopped
+from support.proxy import Proxy
 from support.wire import Wire
 from test_reload import GIVEN_UP, reload
 
@@ -94,7 +99,7 @@ def test_the_certificate_follows_the_ca_and_the_clock(cli, serve):
     clock = Clock(cli)
     serve("--console", f"{ADDRESS}:0")
     first = certificate_of(Console(cli))
-    cli("allow", "other.test")
+    cli("allow", "new.test")
     assert certificate_of(Console(cli)) == first
 
     cli("ca", "rotate", "--now")
@@ -245,6 +250,59 @@ def test_no_agent_reaches_it_through_any_server(cli, serve, agent, names, routes
     parent.stop()
     assert parent.asked == []
     assert Client(proxies[0], agent).get(f"http://{neighbour.endpoint}/").status == 200
+
+
+def test_connections_from_before_it_started_end(cli, serve, agent, routes, make_origin):
+    """The origin stands for a TLS proxy in front of the console."""
+    front, other = (make_origin(name, tls=False) for name in ("ops.test", "other.test"))
+    routes.append(f"ops.test:22:{front.endpoint}")
+    cli("allow", "http://ops.test")
+    cli("allow", "http://other.test")
+    cli("allow", "ops.test:22", "--tunnel")
+    client = Client(serve(), agent)
+    tunnel, kept = client.connect("ops.test:22"), client.dial()
+    assert tunnel.ask("GET", "/", "ops.test").status == 200
+
+    def get(name):
+        return kept.ask("GET", f"http://{name}/", name, client.credentials).outcome
+
+    assert get("ops.test") == get("other.test") == (200, None)
+    serve("--console", "127.0.0.1:0", *NAMES)
+    assert (get("other.test"), get("ops.test")) == ((200, None), REFUSED)
+    assert len(other.connections) == 1
+    with contextlib.suppress(ConnectionError):
+        tunnel.send("GET / HTTP/1.1\r\nHost: ops.test\r\n\r\n")
+        assert tunnel.read_to_end() == b""
+    assert len(front.requests) == 2
+
+
+def test_it_does_not_listen_before_other_servers_can_know(cli, agent, request):
+    with store.writing(cli.home):
+        proxy = Proxy(cli, ["--console", "127.0.0.1:8879"])
+        request.addfinalizer(proxy.finish)
+        wait_for(lambda: find_role(proxy.process.pid, "keyd"))
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", 8879), PATIENCE).close()
+    proxy.wait_until_listening()
+    assert Console(cli).request("GET", "/healthz").status == 200
+
+
+def test_it_stays_closed_while_its_keyd_is_dead(cli, serve, agent):
+    cli("allow", "127.0.0.1:8879", "--private", "--tunnel")
+    client = Client(serve(), agent)
+    own = serve("--console", "0.0.0.0:8879", *NAMES)
+    own.may_lose_children = True
+    keyd = own.pid_of("keyd")
+    with stopped(own.process.pid):
+        with awaiting_ends([keyd]):
+            os.kill(keyd, signal.SIGKILL)
+        cli("allow", "new.test")  # The other server now reads the store afresh.
+        authority = "127.0.0.1:8879"
+        outcome = client.dial().ask("CONNECT", authority, authority, client.credentials).outcome
+        names = names_in(shown(shake_hands(client.connect("ops.test:443"), None)))
+    assert (outcome, names) == (REFUSED, {STAND_IN})
+    wait_for(lambda: cli("console", "url", status=None).stdout)
+    assert Console(cli).request("GET", "/healthz").status == 200
 
 
 def test_the_command_of_a_run_does_not_reach_it(user):
