@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -273,7 +274,8 @@ def test_each_record_of_an_agent_names_its_subject(origin, make_origin, workload
     assert {record.get("subject") for record in cli.records(agent=name)} == {SUBJECT}
     changes = [change for change in cli.records(kind="change") if name in json.dumps(change)]
     named = {c["action"] for c in changes if f"subject={SUBJECT}" in (c.get("detail") or "")}
-    assert named == {change["action"] for change in changes} >= {"capture", "allow", "revoke", "disclose"}
+    assert named == {change["action"] for change in changes}
+    assert named >= {"capture", "allow", "revoke", "disclose"}
 
 
 def test_a_flood_from_one_address_is_slowed_and_folded(workloads, cli):
@@ -287,10 +289,13 @@ def test_a_flood_from_one_address_is_slowed_and_folded(workloads, cli):
             answers.append(wire.read_response())
         return next((each for each in answers if each.outcome == (429, "rate_limited")), None)
 
+    began = time.monotonic()
     assert wait_for(is_slowed)["Retry-After"] == "1"
+    seconds_begun = int(time.monotonic() - began) + 1
     assert {answer.outcome for answer in answers[:200]} == {REJECTED}
     ci.enrol()
-    assert 0 < len(cli.records(verdict="refused")) < len(answers) / 2
+    # Each second has 100 records, and one for the rest.
+    assert 0 < len(cli.records(verdict="refused")) <= 101 * seconds_begun
 
 
 def test_waiting_enrolments_are_bounded_and_delay_no_agent(origin, workloads, cli, secret):
