@@ -125,20 +125,35 @@ static void add_system_roots(struct trust_files *trust, struct buffer *java, uin
     ERR_clear_error(); /* The end of the file is reported as an error. */
 }
 
+static bool read_anchors(struct pem *anchors, const struct public_ca *ca, struct error *error)
+{
+    return (pem_read(anchors, buffer_view(&ca->pem), error) &&
+            pem_require_certificate(anchors, error)) ||
+           error_prefix(error, "the CA");
+}
+
+static bool append_der(struct buffer *out, const X509 *certificate)
+{
+    unsigned char *bytes = NULL;
+    int length = i2d_X509(certificate, &bytes);
+    if (length > 0)
+        buffer_append(out, (struct slice){(const char *)bytes, (size_t)length});
+    OPENSSL_free(bytes);
+    return length > 0 && !out->failed;
+}
+
 static bool add_certificates(struct trust_files *trust, const struct pem *anchors)
 {
     SCOPED(buffer_release) struct buffer java = BUFFER_UP_TO(TRUST_FILE_MAX);
     uint32_t count = 0;
     for (int i = 0; i < sk_X509_num(anchors->certificates); i++) {
-        unsigned char *bytes = NULL;
-        int length = i2d_X509(sk_X509_value(anchors->certificates, i), &bytes);
-        if (length <= 0)
+        SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(TRUST_FILE_MAX);
+        if (!append_der(&bytes, sk_X509_value(anchors->certificates, i)))
             return false;
-        struct slice der = {(const char *)bytes, (size_t)length};
+        struct slice der = buffer_view(&bytes);
         append_pem(&trust->files[TRUST_CA], der);
         append_pem(&trust->files[TRUST_BUNDLE], der);
         append_java_entry(&java, count++, der);
-        OPENSSL_free(bytes);
     }
     add_system_roots(trust, &java, &count);
     return append_java_store(&trust->files[TRUST_JAVA], &java, count);
@@ -149,11 +164,8 @@ bool trust_make(struct trust_files *trust, const struct public_ca *ca, const cha
 {
     *trust = (struct trust_files){0};
     SCOPED(pem_release) struct pem anchors = {0};
-    if (!trust_check_folder(folder, error))
+    if (!trust_check_folder(folder, error) || !read_anchors(&anchors, ca, error))
         return false;
-    if (!pem_read(&anchors, buffer_view(&ca->pem), error) ||
-        !pem_require_certificate(&anchors, error))
-        return error_prefix(error, "the CA");
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
         trust->files[i] = BUFFER_UP_TO(TRUST_FILE_MAX);
 
@@ -192,15 +204,41 @@ static bool write_files(const struct trust_files *trust, const char *folder, str
     return true;
 }
 
-/* Named after the CA, so that two homes do not overwrite each other's files. */
-static bool name_cache_folder(char folder[static PATH_MAX], const struct public_ca *ca,
-                              struct error *error)
+/* For a CA of one certificate, this is its fingerprint. */
+static bool append_digest(struct buffer *hex, const struct public_ca *ca, struct error *error)
 {
-    char name[FINGERPRINT_DIGITS + 1] = "";
-    memcpy(name, ca->fingerprint, FINGERPRINT_DIGITS);
+    SCOPED(pem_release) struct pem anchors = {0};
+    SCOPED(buffer_release) struct buffer all = BUFFER_UP_TO(TRUST_FILE_MAX);
+    if (!read_anchors(&anchors, ca, error))
+        return false;
+    for (int i = 0; i < sk_X509_num(anchors.certificates); i++)
+        all.failed |= !append_der(&all, sk_X509_value(anchors.certificates, i));
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    struct slice bytes = buffer_view(&all);
+    if (all.failed || !SHA256((const unsigned char *)bytes.data, bytes.length, digest))
+        return error_no_memory(error);
+    hex_encode(hex, (struct slice){(const char *)digest, sizeof digest});
+    return true;
+}
+
+/*
+ * Named after the CA, so that two homes do not overwrite each other's files. A server could claim
+ * another's fingerprint, so what comes from no home is named after all the certificates themselves.
+ */
+static bool name_cache_folder(char folder[static PATH_MAX], const struct public_ca *ca,
+                              const char *home, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(sizeof ca->fingerprint);
+    if (home)
+        buffer_append_text(&name, ca->fingerprint);
+    else if (!append_digest(&name, ca, error))
+        return false;
+    buffer_truncate(&name, FINGERPRINT_DIGITS);
+    const char *text = buffer_string(&name);
     char cache[PATH_MAX];
-    return path_of_xdg(cache, "XDG_CACHE_HOME", ".cache", error) &&
-           path_join(folder, cache, name, error);
+    return (!name.failed || error_no_memory(error)) &&
+           path_of_xdg(cache, "XDG_CACHE_HOME", ".cache", error) &&
+           path_join(folder, cache, text, error);
 }
 
 /* It is judged by its nearest part that exists. */
@@ -222,7 +260,7 @@ static bool make_folder(const char *home, const struct public_ca *ca, const char
                         char folder[static PATH_MAX], bool *is_misuse, struct error *error)
 {
     char cache[PATH_MAX];
-    if (!given && !name_cache_folder(cache, ca, error))
+    if (!given && !name_cache_folder(cache, ca, home, error))
         return false;
     const char *path = given ? given : cache;
     if (!is_within_home(path, home)) {

@@ -19,7 +19,8 @@ void trust_release(struct trust_files *trust);
 MUST_CHECK bool trust_prepare_folder(const char *given, struct error *error);
 /*
  * Writes the files into the folder `given`, or with NULL into one in the user's cache, and gives
- * its real path. `*is_misuse` is set if that folder would lie within `home`, a real path or NULL.
+ * its real path. `*is_misuse` is set if that folder would lie within `home`, a real path, or
+ * NULL for a CA that a server has sent.
  */
 MUST_CHECK bool trust_install(const struct public_ca *ca, const char *home, const char *given,
                               char folder[static PATH_MAX], bool *is_misuse, struct error *error);

@@ -5,6 +5,7 @@ import json
 import pty
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +90,22 @@ def test_a_server_cannot_steer_the_terminal(remote, mock):
     with open(master, "rb", buffering=0) as screen, open(terminal, "wb") as stdout:
         assert remote.start("agent", "list", stdout=stdout, stderr=subprocess.DEVNULL).wait() == 0
         assert screen.readline().decode() == harmless.replace("\n", "\r\n")
+
+
+def test_a_server_cannot_replace_the_certificates_of_another(cli, agent, remote, mock, authority):
+    bundle = Path(cli.json("env", "builder")["SSL_CERT_FILE"])
+    before = bundle.read_bytes()
+    credentials = {
+        "variables": {"https_proxy": "http://proxy.test:1"},
+        "files": {},
+        "ca": cli("ca", "export").stdout + authority.file.read_text(),
+        "ca_sha256": bundle.parent.name.ljust(64, "0"),
+        "warnings": [],
+    }
+    mock.reply(body=json.dumps(credentials))
+    remote("env", "builder", env={"XDG_CACHE_HOME": bundle.parents[2]})
+    assert bundle.read_bytes() == before
+    assert len(list(bundle.parents[1].glob("*/bundle.pem"))) == 2
 
 
 def test_a_server_gets_only_what_the_command_line_names(remote, mock):
