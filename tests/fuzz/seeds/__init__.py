@@ -7,6 +7,7 @@ from seeds import (
     answers,
     api,
     bodies,
+    command,
     keyd,
     model_requests,
     oidc,
@@ -44,6 +45,7 @@ FAMILIES = {
     "oidc": Family(oidc.oidc, oidc.WORDS),
     "console": Family(texts.console, texts.CONSOLE_WORDS),
     "api": Family(api.api, api.WORDS),
+    "command": Family(command.command, command.WORDS),
     "keyd": Family(keyd.keyd, keyd.WORDS),
     "model_answer": Family(answers.answers, answers.WORDS),
 }
