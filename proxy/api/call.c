@@ -60,20 +60,25 @@ const char *api_body_text(const struct api_call *call, const char *key)
     return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(call->body, key));
 }
 
-bool api_apply(struct api_call *call, const struct admin_op *ops, size_t count,
-               struct admin_result *result)
+bool api_fail_as_admin(struct api_call *call, const struct admin_error *error)
 {
     static const enum problem problems[] = {
         [ADMIN_INVALID] = PROBLEM_INVALID,         [ADMIN_NOT_FOUND] = PROBLEM_NOT_FOUND,
         [ADMIN_CONFLICT] = PROBLEM_CONFLICT,       [ADMIN_DENIED] = PROBLEM_FORBIDDEN,
         [ADMIN_UNAVAILABLE] = PROBLEM_UNAVAILABLE, [ADMIN_UNEXPECTED] = PROBLEM_PRECONDITION_FAILED,
     };
+    return api_fail(call, problems[error->code], "%s", error->text.text);
+}
+
+bool api_apply(struct api_call *call, const struct admin_op *ops, size_t count,
+               struct admin_result *result)
+{
     SCOPED(admin_result_release) struct admin_result unwanted = {0};
     result = result ? result : &unwanted;
     struct admin_error error;
     const struct admin admin = {call->home, call->only_narrows};
     if (!admin_apply(&admin, &call->actor, ops, count, false, result, &error))
-        return api_fail(call, problems[error.code], "%s", error.text.text);
+        return api_fail_as_admin(call, &error);
     call->has_changed |= result->has_changed;
     return text_list_add_all(&call->warnings, &result->warnings) || error_no_memory(&call->error);
 }

@@ -42,6 +42,8 @@ struct api_call {
 bool api_blame(struct api_call *call, enum problem problem);
 bool api_fail(struct api_call *call, enum problem problem, const char *format, ...)
     PRINTF_LIKE(3, 4);
+/* The same for a failure of admin_apply. */
+bool api_fail_as_admin(struct api_call *call, const struct admin_error *error);
 
 /* Adds `Name: value` to the head of the response. */
 MUST_CHECK bool api_add_field(struct api_call *call, const char *format, ...) PRINTF_LIKE(2, 3);

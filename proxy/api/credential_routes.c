@@ -46,8 +46,8 @@ static bool prepare_answer(struct api_call *call, const struct credential_reques
  * The answer is made before the record, and is thrown away if that fails. So the key is never newer
  * than its record, whatever rotates it meanwhile, and is that of the very agent that was judged.
  *
- * The operation is also what decides whose agent this is. It is applied even if there is no answer,
- * and its refusal comes first, since the other error may tell of an agent that is not the caller's.
+ * The operation is also what decides whose agent this is. If there is no answer it gets a dry run,
+ * whose refusal comes first, since the other error may tell of an agent that is not the caller's.
  */
 static bool hand_out(struct api_call *call, credential_writer *write)
 {
@@ -59,7 +59,13 @@ static bool hand_out(struct api_call *call, credential_writer *write)
     const struct handout handout = handout_of("env", &request.proxy);
     const struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, call->name,
                                 .if_uid = agent.record.uid, .summary = handout.summary};
-    return api_apply(call, &op, 1, NULL) && is_prepared;
+    if (is_prepared)
+        return api_apply(call, &op, 1, NULL);
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    struct admin_error error;
+    return !admin_apply(&(struct admin){.home = call->home}, &call->actor, &op, 1, true, &result,
+                        &error) &&
+           api_fail_as_admin(call, &error);
 }
 
 static bool write_variables(struct api_call *call, const struct credential_request *request,

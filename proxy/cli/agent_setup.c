@@ -23,42 +23,62 @@ static void warn_of_agent(const struct agent_record *agent)
                     agent->record.name);
 }
 
+/* This comes before any word about the agent, since an issuer may know only of its own. */
+static bool may_disclose(struct call *call, const struct home *home, const struct admin_op *op)
+{
+    const struct actor actor = call_actor(call);
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    struct admin_error error;
+    return admin_apply(&(struct admin){.home = home}, &actor, op, 1, true, &result, &error) ||
+           error_set(&call->error, "%s", error.text.text);
+}
+
+static bool load_secrets(struct call *call, const struct home *home,
+                         const struct agent_record *agent, struct secret_records *secrets)
+{
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    return txn && secret_records_get(txn, &agent->secrets, secrets, &call->error);
+}
+
 static bool append_script(struct call *call, const char *root, struct buffer *script)
 {
+    const char *name = call->operands[0];
     struct destination proxy;
     if (!proxy_url_parse(slice_of(call_value(call, &proxy_option)), &proxy))
         return call_misuse(call, "give --proxy HOST:PORT as the agent's computer reaches it, as in "
                                  "192.0.2.1:8877, with https:// before it for a TLS listener");
-    struct setup setup = {
-        .plan = {.proxy = proxy.host, .port = proxy.port, .tls = proxy.scheme == SCHEME_HTTPS}};
+    const struct handout handout = handout_of("setup", &proxy);
+    struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, name, .summary = handout.summary};
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(ca_root_free) struct ca_root *ca = home ? home_load_ca(home, &call->error) : NULL;
+    if (!home || !may_disclose(call, home, &op))
+        return false;
+
+    SCOPED(ca_root_free) struct ca_root *ca = home_load_ca(home, &call->error);
     SCOPED(snapshot_release)
-    struct snapshot *snapshot =
-        ca ? snapshot_load_for_agent(home, call->operands[0], NULL, &call->error) : NULL;
+    struct snapshot *snapshot = ca ? snapshot_load_for_agent(home, name, NULL, &call->error) : NULL;
     if (!snapshot)
         return false;
-    setup.agent = snapshot_agent(snapshot, slice_of(call->operands[0]));
-    if (!setup.agent)
-        return error_set(&call->error, "there is no agent named %s", call->operands[0]);
-
-    const struct agent_record *agent = agent_record_of(setup.agent);
-    /* This comes before any word about the agent, since an issuer may have only its own. */
-    const struct handout handout = handout_of("setup", &proxy);
-    const struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, agent->record.name,
-                                .if_uid = agent->record.uid, .summary = handout.summary};
-    if (!call_apply(call, home, &op, 1, NULL))
-        return false;
     SCOPED(secret_records_release) struct secret_records secrets = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !secret_records_get(txn, &agent->secrets, &secrets, &call->error))
+    const struct setup setup = {
+        .plan = {.proxy = proxy.host, .port = proxy.port, .tls = proxy.scheme == SCHEME_HTTPS},
+        .snapshot = snapshot,
+        .agent = snapshot_agent(snapshot, slice_of(name)),
+        .secrets = &secrets,
+        .ca = ca,
+    };
+    if (!setup.agent)
+        return error_set(&call->error, "there is no agent named %s", name);
+
+    /* Only a whole script is recorded, and only for the very agent whose key it holds. */
+    const struct agent_record *agent = agent_record_of(setup.agent);
+    op.if_uid = agent->record.uid;
+    if (!load_secrets(call, home, agent, &secrets) ||
+        !setup_append_script(script, &setup, root, &call->error) ||
+        !call_apply(call, home, &op, 1, NULL))
         return false;
     warn_of_agent(agent);
     home_warn_of_ca_expiry(ca);
-    setup.snapshot = snapshot;
-    setup.secrets = &secrets;
-    setup.ca = ca;
-    return setup_append_script(script, &setup, root, &call->error);
+    return true;
 }
 
 static bool run_setup(struct call *call)

@@ -69,10 +69,12 @@ def test_the_routes_say_what_env_says_and_write_nothing(cli, publisher, admin):
     assert whole["files"] == {"npm_config_globalconfig": login.read_text()}
     assert whole["ca"] == admin.request("GET", "ca").text == cli("ca", "export").stdout
 
+    recorded = handouts(cli)
     for query in ("", "?proxy=a;b:1", f"{QUERY}&format=yaml"):
         admin("GET", f"agents/publisher/env{query}", status=400)
     for bad in ("relative", "/a%0Ab", "/a%22b", "/%ff", "/it's%24&format=dotenv"):
         admin("GET", f"agents/publisher/env{QUERY}&dir={bad}", status=400)
+    assert handouts(cli) == recorded
 
 
 def test_a_remote_env_gives_the_same_output_and_files(cli, publisher, admin, proxy):

@@ -226,4 +226,4 @@ def test_the_direct_route_is_tried_at_an_allowed_host_only(cli):
 def test_wrong_usage_prints_no_script(cli, agent):
     assert "give --proxy" in cli("agent", "setup", "builder", status=2).stderr
     result = cli("agent", "setup", "nobody", "--proxy", "192.0.2.1:8877", status=1)
-    assert (result.stdout, "no agent named nobody" in result.stderr) == ("", True)
+    assert (result.stdout, "no agent nobody" in result.stderr) == ("", True)
