@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/api/command_order.h"
 #include "proxy/api/throttle.h"
 #include "proxy/audit/metrics.h"
 #include "proxy/ipc/subprocess.h"
@@ -15,6 +16,7 @@ struct api {
     const struct metrics *metrics;
     const struct console_link *link;
     subprocess_start *start_subprocess; /* may be NULL */
+    command_lookup *look_up_command;    /* likewise, but only with that */
     struct throttle *throttle;          /* NULL for no limits */
 };
 

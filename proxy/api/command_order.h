@@ -1,6 +1,6 @@
 /*
  * What keyd tells the process that runs a command for POST /v1/commands: see proxy/cli/served.h.
- * Only the actor is keyd's own word. The rest is as the operator sent it.
+ * keyd has found that the actor may run the command of that name. The rest is as it was sent.
  */
 #pragma once
 
@@ -12,6 +12,9 @@ enum {
     COMMAND_BODY_MAX = 24 * 1024 * 1024,
     COMMAND_ORDER_MAX = 2 * COMMAND_BODY_MAX,
 };
+
+/* Finds what a command asks of a role. It fails for one that no server runs. */
+typedef bool command_lookup(const char *name, enum permission *needs, struct error *error);
 
 /* Start it as {0}. What is read borrows from the message, but for the list. */
 struct command_order {

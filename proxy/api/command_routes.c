@@ -1,6 +1,6 @@
 /*
- * The command line, for an operator who is elsewhere. keyd parses none of it: a fresh process runs
- * the same code as on the server's own machine, and judges the role by the command.
+ * The command line, for an operator who is elsewhere. keyd judges the role by the command's name,
+ * and parses no argument: a fresh process runs the same code as on the server's own machine.
  */
 #include "proxy/api/call.h"
 #include "proxy/api/command_order.h"
@@ -46,18 +46,26 @@ static bool read_order(struct api_call *call, struct command_order *order)
     return true;
 }
 
+static bool admit(struct api_call *call)
+{
+    enum permission needs = PERMIT_ADMIN;
+    if (!call->api->start_subprocess)
+        return error_set(&call->error, "this proxy runs no commands");
+    if (!call->api->look_up_command(api_body_text(call, "command"), &needs, &call->error))
+        return api_blame(call, PROBLEM_INVALID);
+    return actor_may(&call->actor, needs, &call->error) || api_blame(call, PROBLEM_FORBIDDEN);
+}
+
 static bool run_command(struct api_call *call)
 {
     SCOPED(command_order_release) struct command_order order = {0};
     SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(COMMAND_ORDER_MAX);
     struct wire wire = {.out = &message};
-    if (!read_order(call, &order))
+    if (!admit(call) || !read_order(call, &order))
         return false;
     command_order_wire(&wire, &order);
     if (!wire_is_sound(&wire))
         return error_no_memory(&call->error);
-    if (!call->api->start_subprocess)
-        return error_set(&call->error, "this proxy runs no commands");
     enum subprocess_kind kind =
         call->actor.role == OPERATOR_ADMIN ? SUBPROCESS_ADMIN_COMMAND : SUBPROCESS_COMMAND;
     int output = call->api->start_subprocess(kind, buffer_view(&message), &call->error);
@@ -80,8 +88,10 @@ static const struct api_schema command_schema = {
 
 const struct api_route command_routes[] = {
     {"POST", "/v1/commands", PERMIT_ANY_ROLE, run_command,
-     "Run a command. Lines with \"stdout\" or \"stderr\" in base64 are followed by one with its "
+     "Run a command, if the role may. Lines with \"stdout\" or \"stderr\" in base64 are followed "
+     "by one with its "
      "\"exit\" status, or with the name of an input that it \"wants\"",
-     .body = &command_schema, .body_max = COMMAND_BODY_MAX, .media_type = "application/x-ndjson"},
+     .body = &command_schema, .body_max = COMMAND_BODY_MAX, .media_type = "application/x-ndjson",
+     .is_streamed = true},
     {0},
 };

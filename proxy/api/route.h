@@ -76,6 +76,7 @@ struct api_route {
     bool is_paged;                /* the answer is {"items": [ANSWER, ...], "next": TEXT or null} */
     const char *media_type;       /* NULL for JSON */
     const char *other_media_type; /* of text that a parameter can ask for instead, or NULL */
+    bool is_streamed;             /* the answer comes by a descriptor, and has no deadline */
 
     /* For a `run` that several routes share. */
     const struct record_type *type;

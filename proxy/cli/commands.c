@@ -188,6 +188,14 @@ void help_append_command(struct buffer *out, const struct command *command)
     append_example(out, command->example);
 }
 
+bool call_run(struct call *call, bool (*run)(struct call *call))
+{
+    if (!call_switch(call, &help_option, false))
+        return run(call);
+    help_append_command(&call->text, call->command);
+    return output_text(&call->text, &call->error);
+}
+
 /* The manual page, in man(7), from the table of commands. */
 
 static const char MANUAL_OPENING[] =

@@ -96,3 +96,5 @@ struct slice command_noun(const struct command *command);
 /* Lists the commands whose first word is `noun`, or all of them if that is NULL. */
 void help_append_overview(struct buffer *out, const char *noun);
 void help_append_command(struct buffer *out, const struct command *command);
+/* Prints the help if the call asks for that, since its operands are then unchecked. Else `run`. */
+MUST_CHECK bool call_run(struct call *call, bool (*run)(struct call *call));

@@ -137,12 +137,10 @@ static int perform(const struct command *command, char **words)
 {
     SCOPED(call_release) struct call call = {0};
     bool parsed = call_parse(&call, command, words);
-    if (parsed && call_switch(&call, &help_option, false))
-        return show_command(command);
     struct winsize size;
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0)
         call.columns = size.ws_col;
-    return call_conclude(&call, parsed && remote_dispatch(&call));
+    return call_conclude(&call, parsed && call_run(&call, remote_dispatch));
 }
 
 static bool asks_for_help(char **words)
@@ -189,6 +187,6 @@ int main(int argc, char **argv)
     if (argc == 3 && strcmp(argv[1], INIT_WORD) == 0)
         init_main(argv[2]);
     if (argc >= 3 && strcmp(argv[1], PROCESS_WORD) == 0)
-        return child_main(argv + 2, served_main);
+        return child_main(argv + 2, served_look_up, served_main);
     return dispatch(argc ? argv + 1 : argv);
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/api/command_order.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
@@ -74,13 +73,24 @@ static void finish_once_begun(void)
     sigprocmask(SIG_BLOCK, &stop, NULL);
 }
 
-static bool admit(struct call *call, const struct command *command, struct served_call *served)
+static const struct command *find_served(const char *name, struct error *error)
 {
+    const struct command *command = command_find(slice_of(name));
     if (!command)
-        return error_set(&call->error, "the server has no such command; it may be older");
-    if (command->remote.place != PLACE_SERVER && command->remote.place != PLACE_BOTH)
-        return error_set(&call->error, "a server does not run '%s'", command->name);
-    return actor_may(&served->actor, command->remote.needs, &call->error);
+        error_set(error, "the server has no such command; it may be older");
+    else if (command->remote.place != PLACE_SERVER && command->remote.place != PLACE_BOTH)
+        error_set(error, "a server does not run '%s'", command->name);
+    else
+        return command;
+    return NULL;
+}
+
+bool served_look_up(const char *name, enum permission *needs, struct error *error)
+{
+    const struct command *command = find_served(name, error);
+    if (command)
+        *needs = command->remote.needs;
+    return command != NULL;
 }
 
 static bool parse(struct call *call, const struct command *command, struct served_call *served,
@@ -109,14 +119,13 @@ static void run(const struct command_order *order, const char *home_path)
     SCOPED(call_release) struct call call = {.failure_status = EXIT_STATUS_FAILED};
     struct served_call served = {order->actor, .unread = order->unread,
                                  .idle_sent_ms = clock_steady_ms()};
-    const struct command *command = command_find(slice_of(order->name));
+    const struct command *command = find_served(order->name, &call.error);
     SCOPED(home_close)
-    struct home *home = served.home =
-        admit(&call, command, &served) ? home_open_existing(home_path, &call.error) : NULL;
+    struct home *home = served.home = command ? home_open_existing(home_path, &call.error) : NULL;
     if (home && command->remote.needs != PERMIT_READ)
         finish_once_begun();
     bool has_succeeded = home && confine(home, &call.error) &&
-                         parse(&call, command, &served, order) && command->run(&call);
+                         parse(&call, command, &served, order) && call_run(&call, command->run);
     if (!has_succeeded && served.wanted)
         frames_send_wants(served.wanted);
     else

@@ -7,6 +7,7 @@
 #include "proxy/cli/command.h"
 #include "proxy/node/child_main.h"
 
+command_lookup served_look_up;
 child_command served_main;
 
 /*

@@ -63,7 +63,7 @@ static void note_progress(struct console_conn *conn, size_t size)
 
 /* What the requests that are under way with one token take up. */
 struct token_load {
-    size_t calls, held;
+    size_t calls, streams, held;
 };
 
 static struct token_load load_of_token(const struct console_conn *conn)
@@ -73,6 +73,7 @@ static struct token_load load_of_token(const struct console_conn *conn)
     TAILQ_FOREACH (other, &conn->console->conns, link) {
         if (other->query && other->token_tag == conn->token_tag) {
             load.calls++;
+            load.streams += other->route && other->route->is_streamed;
             load.held += other->held;
         }
     }
@@ -202,23 +203,11 @@ static enum console_phase send_answer(struct console_conn *conn)
     return result == IO_WAIT ? CONSOLE_SENDING : CONSOLE_CLOSED;
 }
 
-/* A stream has no deadline, so most connections are kept for the rest. */
-static bool has_room_for_stream(const struct console *console)
-{
-    size_t count = 0;
-    const struct console_conn *conn;
-    TAILQ_FOREACH (conn, &console->conns, link)
-        count += conn->is_streaming;
-    return count < console->conns_max / 4;
-}
-
 static enum console_phase begin_answer(struct console_conn *conn)
 {
     struct ipc_request *result = conn->query;
     buffer_release(&result->console.body);
     conn->held = 0;
-    if (result->fds.count && !has_room_for_stream(conn->console))
-        return refuse(conn, PROBLEM_UNAVAILABLE, "too many answers are being streamed");
     if (!console_begin_result(conn->channel, conn->request, result))
         return end_call(conn);
     conn->is_streaming = result->fds.count > 0;
@@ -283,6 +272,11 @@ enum console_phase console_call_begin(struct console_conn *conn, struct channel 
         load_of_token(conn).calls > conn->console->conns_max / 2)
         return refuse_body(conn, PROBLEM_RATE_LIMITED,
                            "too many requests are under way with this token");
+    /* A stream has no deadline. It is counted now, since its command may change something. */
+    if (conn->route && conn->route->is_streamed &&
+        load_of_token(conn).streams > conn->console->conns_max / 16)
+        return refuse_body(conn, PROBLEM_RATE_LIMITED,
+                           "too many commands are under way with this token");
     if (!has_small_body(request))
         return ask_keyd(conn, CONSOLE_ADMITTING);
     start_stride(conn);

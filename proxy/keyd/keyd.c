@@ -44,6 +44,7 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
     *keyd = (struct keyd){*setup, ca_signer_new(), .link = CONSOLE_LINK_NONE,
                           .api = {setup->home, setup->metrics, &keyd->link,
                                   .start_subprocess = setup->start_subprocess,
+                                  .look_up_command = setup->look_up_command,
                                   .throttle = throttle_new()}};
     keyd->verifier = oidc_verifier_new(keyd_fetch_keys, keyd);
     return ((keyd->signer && keyd->verifier && keyd->api.throttle) || error_no_memory(error)) &&

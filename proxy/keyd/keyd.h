@@ -31,6 +31,7 @@ struct keyd_setup {
     /* Told, on any thread, of a client that broke the protocol. It has been cut off. */
     void (*reject)(enum keyd_client client, const char *reason);
     subprocess_start *start_subprocess; /* NULL under `run` */
+    command_lookup *look_up_command;
 };
 
 struct keyd {

@@ -77,9 +77,8 @@ static size_t list_tls_addresses(const struct server_options *server,
     return count;
 }
 
-static bool run_keyd(const char *argument, struct error *error)
+static bool run_keyd(command_lookup *look_up_command, struct error *error)
 {
-    (void)argument;
     SCOPED(overlay_release) struct overlay overlay = {0};
     SCOPED(settings_release) struct node_settings settings = {0};
     struct metrics *metrics = NULL;
@@ -105,6 +104,7 @@ static bool run_keyd(const char *argument, struct error *error)
         .sweeps = !is_run,
         .reject = reject,
         .start_subprocess = is_run ? NULL : subprocess_ask,
+        .look_up_command = look_up_command,
     };
     SCOPED(keyd_release) struct keyd keyd = {.link = CONSOLE_LINK_NONE};
     if (!keyd_start(&keyd, &setup, error))
@@ -217,10 +217,9 @@ static bool attach_to_parent(enum role role)
     return prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 && poll(&parent, 1, 0) == 0;
 }
 
-int child_main(char *const *words, child_command *run_command)
+int child_main(char *const *words, command_lookup *look_up_command, child_command *run_command)
 {
     static bool (*const mains[])(const char *argument, struct error *error) = {
-        [ROLE_KEYD] = run_keyd,
         [ROLE_WORKER] = run_worker,
         [ROLE_RESOLVER] = run_resolver,
         [ROLE_CONSOLE] = run_console,
@@ -239,7 +238,7 @@ int child_main(char *const *words, child_command *run_command)
     if (role >= COUNT_OF(mains))
         return run_subprocess(role, run_command);
     struct error error = {0};
-    if (mains[role](words[1], &error))
+    if (role == ROLE_KEYD ? run_keyd(look_up_command, &error) : mains[role](words[1], &error))
         return EXIT_SUCCESS;
     control_send(CONTROL_FD, CONTROL_FAILED, error.text, NULL);
     return EXIT_FAILURE;

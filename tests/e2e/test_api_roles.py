@@ -5,6 +5,8 @@ import pytest
 from support.api import ROLES
 from support.operations import ANYONE, EXPECTED, Scene, operations_of
 
+UNDO = {"command": "agent setup", "arguments": ["any", "--undo"]}
+
 
 @pytest.fixture
 def proxy(serve):
@@ -58,7 +60,9 @@ def test_each_operation_admits_its_roles_and_nobody_else(cli, scene):
         # The first sends the very request that the others were refused.
         for name in admitted:
             request = request or make_request(scene)
-            answer = callers[name][0].request(method, request.path, request.body)
+            # No command is for every role, and an issuer may run none that only reads.
+            body = UNDO if (key, name) == ("POST /v1/commands", "issuer") else request.body
+            answer = callers[name][0].request(method, request.path, body)
             assert answer.status in (200, 201, 204), (key, name, answer.text)
             assert str(answer.status) in operation["responses"], key
             request = request if method == "GET" else None

@@ -1,9 +1,11 @@
 """The commands through $COATCHECK_SERVER: as on the server's machine, but as an operator."""
 
 import fcntl
+import functools
 import json
 import os
 import re
+import resource
 import shlex
 import shutil
 import signal
@@ -216,12 +218,26 @@ def test_each_role_runs_only_its_commands(cli, admin):
     for role in ("issuer", "approver", "auditor"):
         api = Api.of_new_operator(cli, role, role)
         for command, (roles, *_) in SENT.items():
-            last, output = post_command(api, command, "--unheard-of")
-            expected = (2, "unknown option") if role in roles else (1, f"{role} is an {role}")
-            assert last == {"exit": expected[0]} and expected[1] in output, (role, command)
+            if role in roles:
+                last, output = post_command(api, command, "--unheard-of")
+                assert last == {"exit": 2} and "unknown option" in output, (role, command)
+            else:
+                refusal = api("POST", "commands", {"command": command}, status=403)
+                assert f"{role} is an {role}" in refusal["detail"], command
+    refused = connect(api)("agent", "rotate", "builder", status=1)
+    assert refused.stderr == "coatcheck: that is for an admin, and auditor is an auditor\n"
     for command in {*BESIDE_THE_HOME, *ON_THE_CLIENT}:
-        assert post_command(admin, command)[1].endswith(f"a server does not run '{command}'\n")
+        refusal = admin("POST", "commands", {"command": command}, status=400)
+        assert refusal["detail"] == f"a server does not run '{command}'"
+    admin("POST", "commands", {"command": "unheard of"}, status=400)
     assert Api(cli, None).request("POST", "commands", {"command": "log"}).status == 401
+
+
+def test_a_command_that_is_asked_for_help_does_not_run(cli, agent, admin):
+    for words in (["check", "-h"], ["agent rm", "builder", "--help"]):
+        wanted = cli(*words[0].split(), "--help").stdout
+        assert post_command(admin, *words) == ({"exit": 0}, wanted)
+    cli("agent", "show", "builder")
 
 
 def test_an_issuer_has_only_its_own_agents(cli, agent, server):
@@ -231,8 +247,10 @@ def test_an_issuer_has_only_its_own_agents(cli, agent, server):
     assert cli.agent("job").key in issuer(*setup, "job").stdout
     assert "24 hours" in issuer("agent", "add", "lasting", status=1).stderr
     for words in (setup, ("agent", "rm")):
-        refused = issuer(*words, "builder", status=1)
-        assert (refused.stdout, refused.stderr.count("\n")) == ("", 1)
+        for name in ("builder", "nobody"):
+            refused = issuer(*words, name, status=1)
+            assert not refused.stdout
+            assert refused.stderr == f"coatcheck: the issuer ci has no agent {name}\n"
     issuer("agent", "rm", "job")
 
 
@@ -414,6 +432,17 @@ def test_other_roles_cannot_crowd_out_an_admin(cli, server, remote, follow):
         follow(auditor)
     assert "32 commands are running already" in auditor("agent", "list", status=1).stderr
     remote("operator", "rm", "eve")
+
+
+def test_a_token_with_too_many_streams_changes_nothing_and_stops_no_other(cli, serve, follow):
+    """With 256 descriptors, the console has room for 128 connections, and a token for 8 streams."""
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, (256, 256))
+    serve("--console", "127.0.0.1:0", preexec_fn=limit)
+    ann, bob = (connect(Api.of_new_operator(cli, name, "admin"), name) for name in ("ann", "bob"))
+    for _ in range(8):
+        follow(ann)
+    assert "too many commands" in ann("agent", "add", "builder", status=1).stderr
+    bob("agent", "add", "builder")
 
 
 def test_what_needs_the_home_says_so(remote):
