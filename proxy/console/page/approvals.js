@@ -9,6 +9,7 @@ import { bytes, moment } from "./format.js";
  * @property {string} id
  * @property {string} expires
  * @property {string} agent
+ * @property {string} [subject]
  * @property {string} rule
  * @property {string} pattern
  * @property {string} host
