@@ -1,9 +1,12 @@
 #include "proxy/cli/frames.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "proxy/base/file.h"
+#include "proxy/base/clock.h"
 #include "proxy/cli/command.h"
 #include "tokenizer/base/encode.h"
 
@@ -17,6 +20,32 @@ static const struct {
     [FRAME_WANTS] = {"{\"wants\":\"", "\"}"},
 };
 
+enum {
+    WAIT_MS = 1000
+};
+
+static void (*waiter)(void);
+static int64_t waited_ms;
+
+static bool send_line(struct slice line)
+{
+    while (line.length) {
+        ssize_t size = write(STDOUT_FILENO, line.data, line.length);
+        if (size >= 0) {
+            line = slice_drop(line, (size_t)size);
+            continue;
+        }
+        if (errno != EAGAIN && errno != EINTR)
+            return false;
+        (void)poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, WAIT_MS);
+        if (clock_steady_ms() - waited_ms >= WAIT_MS) {
+            waited_ms = clock_steady_ms();
+            waiter();
+        }
+    }
+    return true;
+}
+
 static bool send_frame(enum frame_kind kind, struct slice content)
 {
     if (kind != FRAME_STDOUT)
@@ -25,7 +54,7 @@ static bool send_frame(enum frame_kind kind, struct slice content)
     buffer_append_text(&line, forms[kind].start);
     (kind <= FRAME_STDERR ? base64_encode : buffer_append)(&line, content);
     buffer_printf(&line, "%s\n", forms[kind].end);
-    return !line.failed && file_write(STDOUT_FILENO, buffer_view(&line));
+    return !line.failed && send_line(buffer_view(&line));
 }
 
 static ssize_t write_stream(void *cookie, const char *bytes, size_t length)
@@ -40,8 +69,12 @@ static ssize_t write_stream(void *cookie, const char *bytes, size_t length)
 }
 
 /* The C library lets these two variables be set. */
-bool frames_begin(struct error *error)
+bool frames_begin(void (*on_wait)(void), struct error *error)
 {
+    if (fcntl(STDOUT_FILENO, F_SETFL, O_NONBLOCK))
+        return error_set_errno(error, "cannot prepare stdout");
+    waiter = on_wait;
+    waited_ms = clock_steady_ms();
     static enum frame_kind kinds[] = {FRAME_STDOUT, FRAME_STDERR};
     const cookie_io_functions_t functions = {.write = write_stream};
     FILE *out = fopencookie(&kinds[0], "w", functions);

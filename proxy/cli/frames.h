@@ -25,8 +25,11 @@ enum {
     FRAME_LINE_MAX = 2 * FRAME_CONTENT_MAX,
 };
 
-/* The server's end. From here on, what stdio writes to stdout or stderr goes out in frames. */
-MUST_CHECK bool frames_begin(struct error *error);
+/*
+ * The server's end. From here on, what stdio writes to stdout or stderr goes out in frames. While
+ * the reader holds them up, `on_wait` is called about once a second. It must print nothing.
+ */
+MUST_CHECK bool frames_begin(void (*on_wait)(void), struct error *error);
 /* These send what stdio holds first. Nothing can be done about a reader that has gone. */
 void frames_send_idle(void);
 void frames_send_exit(int status);

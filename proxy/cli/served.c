@@ -27,6 +27,16 @@ bool served_go_on(struct call *call)
     return actor_check_current(served->home, &served->actor, &call->error);
 }
 
+/* The call whose operator must last for as long as its output does; or NULL. */
+static const struct served_call *watched;
+
+/* Else an operator that was removed could go on reading, or keep this process by not reading. */
+static void end_if_dismissed(void)
+{
+    if (watched && !actor_check_current(watched->home, &watched->actor, ERROR_IGNORED))
+        (void)raise(SUBPROCESS_STOP_SIGNAL);
+}
+
 /* A preset may be a link to a file elsewhere, so each is named. */
 static bool list_presets(const struct home *home, struct text_list *paths, struct error *error)
 {
@@ -124,12 +134,15 @@ static void run(const struct command_order *order, const char *home_path)
     struct home *home = served.home = command ? home_open_existing(home_path, &call.error) : NULL;
     if (home && command->remote.needs != PERMIT_READ)
         finish_once_begun();
+    else if (home)
+        watched = &served;
     bool has_succeeded = home && confine(home, &call.error) &&
                          parse(&call, command, &served, order) && call_run(&call, command->run);
     if (!has_succeeded && served.wanted)
         frames_send_wants(served.wanted);
     else
         frames_send_exit(call_conclude(&call, has_succeeded));
+    watched = NULL;
 }
 
 bool served_main(const char *home_path, struct error *error)
@@ -142,7 +155,7 @@ bool served_main(const char *home_path, struct error *error)
     command_order_wire(&wire, &order);
     if (!wire_is_sound(&wire))
         return error_set(error, "cannot read what keyd has sent");
-    if (!frames_begin(error))
+    if (!frames_begin(end_if_dismissed, error))
         return false;
     run(&order, home_path);
     return true;

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 import urllib.parse
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from support import PATIENCE, made_up_secret, wait_for
 from support.api import Api
 from support.cli import is_sanitized
 from support.client import Client
-from support.processes import children_of
+from support.processes import children_of, stopped
 from support.remote import client_of, encode, post_command
 from test_cli_value import Prompt
 
@@ -415,6 +416,17 @@ def test_following_ends_with_its_operator_or_its_reader(cli, server, follow):
     wait_for(lambda: len(children_of(server.process.pid)) == 4, "the command to be reaped")
 
 
+def test_a_removed_operator_keeps_no_command_by_reading_nothing(cli, server, follow):
+    follow(connect(Api.of_new_operator(cli, "eve", "auditor")))
+    command = Path(f"/proc/{server.pid_of('command')}")
+    rules = [{"action": "allow", "pattern": f"a.test/{n}/{'x' * 200}"} for n in range(500)]
+    with stopped(server.pid_of("console")):
+        cli("policy", "apply", "-", stdin=json.dumps({"version": 1, "rules": rules}))
+        time.sleep(0.3)  # It looks for records every 0.1 s, and these fill its pipe.
+        cli("operator", "rm", "eve")
+        wait_for(lambda: not command.exists(), "the command to end")
+
+
 def test_following_holds_up_no_upgrade_and_no_stop(cli, server, remote, follow):
     follower = follow(remote)
     server.process.send_signal(signal.SIGHUP)
@@ -430,7 +442,8 @@ def test_other_roles_cannot_crowd_out_an_admin(cli, server, remote, follow):
     auditor = connect(Api.of_new_operator(cli, "eve", "auditor"), "auditor")
     for _ in range(32):
         follow(auditor)
-    assert "32 commands are running already" in auditor("agent", "list", status=1).stderr
+    other = connect(Api.of_new_operator(cli, "fay", "auditor"), "other")
+    assert "32 commands are running already" in other("agent", "list", status=1).stderr
     remote("operator", "rm", "eve")
 
 
