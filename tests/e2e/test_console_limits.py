@@ -7,7 +7,7 @@ import select
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import PATIENCE
 from support.api import Api
 from support.clock import Clock
 from support.console import Console
@@ -205,24 +205,28 @@ def flood(console, count, target, fields=None):
     return answers
 
 
-def test_a_flood_is_refused_and_shuts_out_nobody_else(cli, console, admin):
-    other = bearer_of(cli, "other", "auditor")
-    elsewhere = Console(cli, source="127.0.0.9")
+def test_a_flood_is_refused_and_shuts_out_nobody_else(cli, serve):
+    """The clock is set back, so that even a slow machine has been too quick."""
+    clock = Clock(cli, steady=True)
+    serve(*CONSOLE)
+    admin, other = bearer_of(cli, "root", "admin"), bearer_of(cli, "other", "auditor")
+    console, elsewhere = Console(cli), Console(cli, source="127.0.0.9")
     for target, fields, burst, status in [
         ("/v1/whoami", {"Authorization": "Bearer wrong"}, 300, 401),
         ("/metrics", None, 300, 200),
         ("/v1/whoami", admin, 2000, 200),
     ]:
+        clock.set(seconds=60)
         assert {answer.status for answer in flood(console, burst, target, fields)} == {status}
-        refusal = wait_for(
-            lambda: next((a for a in flood(console, 500, target, fields) if a.status == 429), None)  # noqa: B023
-        )
+        clock.set(seconds=0)
+        refusal = console.request("GET", target, fields)
         assert (problem_of(refusal), refusal["Retry-After"]) == ((429, "rate_limited"), "1")
-        assert {answer.status for answer in flood(console, 100, target, other)} == {200}
+        assert console.request("GET", target, other).status == 200
         if fields is not admin:
-            assert {answer.status for answer in flood(elsewhere, 100, target, fields)} == {status}
+            assert elsewhere.request("GET", target, fields).status == status
     assert console.items("approvals") == []
-    wait_for(lambda: console.request("GET", "/v1/whoami", admin).status == 200)
+    clock.set(seconds=61)
+    assert console.request("GET", "/v1/whoami", admin).status == 200
 
 
 def test_operators_take_turns(cli, proxy, console, admin):
