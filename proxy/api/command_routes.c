@@ -58,6 +58,12 @@ static bool admit(struct api_call *call)
 
 static bool run_command(struct api_call *call)
 {
+    static const enum subprocess_kind kinds[] = {
+        [OPERATOR_AUDITOR] = SUBPROCESS_AUDITOR_COMMAND,
+        [OPERATOR_APPROVER] = SUBPROCESS_APPROVER_COMMAND,
+        [OPERATOR_ISSUER] = SUBPROCESS_ISSUER_COMMAND,
+        [OPERATOR_ADMIN] = SUBPROCESS_ADMIN_COMMAND,
+    };
     SCOPED(command_order_release) struct command_order order = {0};
     SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(COMMAND_ORDER_MAX);
     struct wire wire = {.out = &message};
@@ -66,8 +72,7 @@ static bool run_command(struct api_call *call)
     command_order_wire(&wire, &order);
     if (!wire_is_sound(&wire))
         return error_no_memory(&call->error);
-    enum subprocess_kind kind =
-        call->actor.role == OPERATOR_ADMIN ? SUBPROCESS_ADMIN_COMMAND : SUBPROCESS_COMMAND;
+    enum subprocess_kind kind = kinds[call->actor.role];
     int output = call->api->start_subprocess(kind, buffer_view(&message), &call->error);
     if (output >= 0)
         call->request->fds = (struct ipc_fds){1, {output}};
@@ -89,8 +94,7 @@ static const struct api_schema command_schema = {
 const struct api_route command_routes[] = {
     {"POST", "/v1/commands", PERMIT_ANY_ROLE, run_command,
      "Run a command, if the role may. Lines with \"stdout\" or \"stderr\" in base64 are followed "
-     "by one with its "
-     "\"exit\" status, or with the name of an input that it \"wants\"",
+     "by one with its \"exit\" status, or with the name of an input that it \"wants\"",
      .body = &command_schema, .body_max = COMMAND_BODY_MAX, .media_type = "application/x-ndjson",
      .is_streamed = true},
     {0},

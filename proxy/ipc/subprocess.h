@@ -10,9 +10,13 @@
 #include "tokenizer/base/slice.h"
 
 enum subprocess_kind {
-    SUBPROCESS_COMMAND,       /* a command line that an operator sent to the API */
-    SUBPROCESS_ADMIN_COMMAND, /* the same, counted apart so that no other role can crowd it out */
-    SUBPROCESS_FETCH,         /* the public keys of an OIDC issuer. It has a network, and no home */
+    /* A command line that was sent to the API. Each role is counted apart, and crowds out no other.
+     */
+    SUBPROCESS_AUDITOR_COMMAND,
+    SUBPROCESS_APPROVER_COMMAND,
+    SUBPROCESS_ISSUER_COMMAND,
+    SUBPROCESS_ADMIN_COMMAND,
+    SUBPROCESS_FETCH, /* the public keys of an OIDC issuer. It has a network, and no home */
     SUBPROCESS_KINDS,
 };
 

@@ -12,7 +12,9 @@ static const struct {
     size_t running_max;
     const char *plural; /* which also names the kind in a request */
 } kinds[SUBPROCESS_KINDS] = {
-    [SUBPROCESS_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands"},
+    [SUBPROCESS_AUDITOR_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands of auditors"},
+    [SUBPROCESS_APPROVER_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands of approvers"},
+    [SUBPROCESS_ISSUER_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands of issuers"},
     [SUBPROCESS_ADMIN_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands of admins"},
     [SUBPROCESS_FETCH] = {ROLE_FETCH, FETCHES_RUNNING_MAX, "fetches"},
 };

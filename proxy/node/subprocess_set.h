@@ -16,9 +16,9 @@ MUST_CHECK bool subprocess_prepare(const struct node_settings *settings, struct 
 subprocess_start subprocess_ask;
 
 enum {
-    COMMANDS_RUNNING_MAX = 32, /* of admins, and again of the other roles */
+    COMMANDS_RUNNING_MAX = 32, /* for each role */
     FETCHES_RUNNING_MAX = 8,
-    SUBPROCESSES_MAX = 2 * COMMANDS_RUNNING_MAX + FETCHES_RUNNING_MAX,
+    SUBPROCESSES_MAX = (SUBPROCESS_KINDS - 1) * COMMANDS_RUNNING_MAX + FETCHES_RUNNING_MAX,
 };
 
 struct subprocess {

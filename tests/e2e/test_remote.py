@@ -438,12 +438,13 @@ def test_following_holds_up_no_upgrade_and_no_stop(cli, server, remote, follow):
     assert_fails(follower, "broke the command off")
 
 
-def test_other_roles_cannot_crowd_out_an_admin(cli, server, remote, follow):
+def test_no_role_crowds_out_another(cli, server, remote, follow):
     auditor = connect(Api.of_new_operator(cli, "eve", "auditor"), "auditor")
     for _ in range(32):
         follow(auditor)
     other = connect(Api.of_new_operator(cli, "fay", "auditor"), "other")
-    assert "32 commands are running already" in other("agent", "list", status=1).stderr
+    assert "32 commands of auditors are running" in other("agent", "list", status=1).stderr
+    connect(Api.of_new_operator(cli, "gus", "issuer"), "issuer")("agent", "add", "a", "--ttl=1h")
     remote("operator", "rm", "eve")
 
 
