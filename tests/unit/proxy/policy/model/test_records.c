@@ -146,10 +146,10 @@ static void a_policy_file_has_only_fields_that_are_known_to_be_public(void **sta
 {
     (void)state;
     static const char *const public_keys[RECORD_TYPE_COUNT] = {
-        [RECORD_SECRET] = " kind kind_options env hosts companions slots methods expires"
-                          " hosts_follow_kind private mask_leaks allow_foreign keep_cookies"
-                          " guard_only rate uses require_json actions tokens minting preset"
-                          " usual_hosts git_user login_env login_env_elsewhere login_files",
+        [RECORD_SECRET] = (" kind kind_options env hosts companions slots methods expires"
+                           " hosts_follow_kind private mask_leaks allow_foreign keep_cookies"
+                           " guard_only rate uses require_json actions tokens minting preset"
+                           " usual_hosts git_user login_env login_env_elsewhere login_files"),
         [RECORD_AGENT] = (" secrets from expires keyless strict watch ask_unlisted rate tokens "
                           "actions record_steps"),
         [RECORD_RULE] =
