@@ -260,7 +260,7 @@ static void remove_meters(const struct batch *batch)
     for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
         bool is_metered = entry->type == &agent_record_type || entry->type == &secret_record_type;
         if (is_metered && entry->before && entry->is_removed)
-            meter_remove(batch->home, entry->type, entry->before);
+            meter_remove(batch->home, entry->before);
     }
 }
 

@@ -485,13 +485,11 @@ static void remove_file(const struct home *home, const char *uid, const char *su
     (void)unlink(path);
 }
 
-void meter_remove(const struct home *home, const struct record_type *type,
-                  const struct record *record)
+void meter_remove(const struct home *home, const struct record *record)
 {
     ACT_AS_OWNER(home_owner(home));
     remove_file(home, record->uid, LEDGER_SUFFIX);
-    if (type != &secret_record_type || !((const struct secret_record *)record)->uses)
-        remove_file(home, record->uid, "");
+    remove_file(home, record->uid, "");
 }
 
 /* A file's name may go on with its suffix. */

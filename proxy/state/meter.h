@@ -52,12 +52,8 @@ MUST_CHECK bool meter_read_tokens(const struct home *home, const struct record_t
                                   const struct record *record, struct rate budget, uint64_t *spent,
                                   struct error *error);
 
-/*
- * Removes the files of a record that is gone, unless they are its subject's. It may have none. A
- * secret's count of uses stays, since a restore may bring the secret back.
- */
-void meter_remove(const struct home *home, const struct record_type *type,
-                  const struct record *record);
+/* Removes the files of a record that is gone, unless they are its subject's. It may have none. */
+void meter_remove(const struct home *home, const struct record *record);
 
 struct subject_meter {
     char name[RECORD_UID_SIZE];

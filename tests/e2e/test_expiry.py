@@ -103,8 +103,7 @@ def test_counts_go_with_their_record_though_a_call_is_in_flight(cli, make_origin
         cli.record(agent="builder")
     gate.set()
     proxy.finish()
-    (uses,) = meters(cli)  # A restore may bring the secret back.
-    assert not uses.endswith(".tokens")
+    assert meters(cli) == []
 
 
 def test_an_expired_agent_gives_up_its_address(cli, origin, serve):

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "proxy/state/meter.h"
 #include "proxy/state/open_charges.h"
@@ -160,6 +161,17 @@ static void open_charges_are_bounded(void **state)
     assert_int_equal(charge(ours, OPEN_CHARGES_MAX, 0), METER_PASSED);
 }
 
+static void a_late_settlement_does_not_bring_a_removed_meter_back(void **state)
+{
+    (void)state;
+    assert_int_equal(charge(ours, 1, 50), METER_PASSED);
+    meter_remove(home, &agent.record);
+    assert_true(settle(ours, 1, 50));
+    char meters[PATH_MAX];
+    assert_true(path_join(meters, folder, "meters", &error));
+    assert_int_equal(rmdir(meters), 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -170,6 +182,7 @@ int main(void)
         TEST(a_worker_that_ends_leaves_only_what_is_kept),
         TEST(a_settlement_that_cannot_be_written_comes_before_the_next_charge),
         TEST(open_charges_are_bounded),
+        TEST(a_late_settlement_does_not_bring_a_removed_meter_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
