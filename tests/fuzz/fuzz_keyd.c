@@ -6,6 +6,7 @@
  * serves several inputs, since making one takes longer than they do.
  */
 #include <fcntl.h>
+#include <sodium.h>
 #include <unistd.h>
 
 #include "proxy/keyd/session.h"
@@ -214,6 +215,23 @@ static void check_policy(void)
         check_records(txn, types[i], written[i]);
 }
 
+/*
+ * libFuzzer learns what memmem and memcmp look for, and puts that in later inputs. keyd would then
+ * store a key that it was sent, as a token, and rightly give it back.
+ */
+static bool holds_hidden(struct slice text)
+{
+    for (size_t i = 0; i < hidden_count; i++) {
+        struct slice key = buffer_view(&hidden[i]);
+        for (size_t at = 0; at + key.length <= text.length; at++) {
+            if (text.data[at] == key.data[0] &&
+                !sodium_memcmp(text.data + at, key.data, key.length))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* False if keyd would cut the client off. */
 static bool take_step(struct session *session, struct slice step, struct ipc_fds *fds)
 {
@@ -221,8 +239,7 @@ static bool take_step(struct session *session, struct slice step, struct ipc_fds
     enum ipc_channel channel = (unsigned char)step.data[0] % (IPC_CHANNEL_CONSOLE + 1);
     if (!session_answer(session, channel, slice_drop(step, 1), &answer, fds, &error))
         return false;
-    for (size_t i = 0; i < hidden_count; i++)
-        REQUIRE(!slice_contains(buffer_view(&answer), buffer_view(&hidden[i])));
+    REQUIRE(!holds_hidden(buffer_view(&answer)));
     /* Whatever is handed over can at most be appended to. */
     for (size_t i = 0; i < fds->count; i++) {
         int flags = fcntl(fds->items[i], F_GETFL);
