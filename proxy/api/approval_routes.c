@@ -15,15 +15,12 @@ static bool write_page(struct api_call *call, const cJSON *all)
     const cJSON *item = all->child;
     while (item && after && strcmp(approval_text(item, "id"), after) <= 0)
         item = item->next;
-    json_open(&call->json, NULL, '{');
-    json_open(&call->json, "items", '[');
+    api_open_page(call);
     for (; item && limit--; item = item->next) {
         json_tree(&call->json, NULL, item);
         after = approval_text(item, "id");
     }
-    json_close(&call->json, ']');
-    json_string(&call->json, "next", item ? after : NULL);
-    json_close(&call->json, '}');
+    api_close_page(call, item ? after : NULL);
     return true;
 }
 

@@ -39,6 +39,19 @@ bool api_write_tree(struct api_call *call, const char *key, cJSON *tree)
     return true;
 }
 
+void api_open_page(struct api_call *call)
+{
+    json_open(&call->json, NULL, '{');
+    json_open(&call->json, "items", '[');
+}
+
+void api_close_page(struct api_call *call, const char *next)
+{
+    json_close(&call->json, ']');
+    json_string(&call->json, "next", next);
+    json_close(&call->json, '}');
+}
+
 bool api_read_limit(struct api_call *call, size_t *limit)
 {
     const char *text = query_form_value(&call->form, "limit");

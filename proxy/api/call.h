@@ -49,6 +49,9 @@ bool api_fail_as_admin(struct api_call *call, const struct admin_error *error);
 MUST_CHECK bool api_add_field(struct api_call *call, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Writes a tree as the next value, and frees it. NULL passes on a failure. */
 MUST_CHECK bool api_write_tree(struct api_call *call, const char *key, cJSON *tree);
+/* A paged route writes its items between these. `next` is the next page's `after`, or NULL. */
+void api_open_page(struct api_call *call);
+void api_close_page(struct api_call *call, const char *next);
 /* The parameter `limit` of a paged route. */
 MUST_CHECK bool api_read_limit(struct api_call *call, size_t *limit);
 /* `text` may be NULL, and `*ms` then stays as it is. */

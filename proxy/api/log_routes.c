@@ -33,19 +33,6 @@ static bool read_filters(struct api_call *call, struct audit_query *query)
     return true;
 }
 
-static void open_page(struct json_writer *json)
-{
-    json_open(json, NULL, '{');
-    json_open(json, "items", '[');
-}
-
-static void close_page(struct json_writer *json, const char *next)
-{
-    json_close(json, ']');
-    json_string(json, "next", next);
-    json_close(json, '}');
-}
-
 /* The newest records, as the page shows them; or those from a time on; or those after a cursor. */
 static struct audit_reader *open_reader(struct api_call *call, size_t *limit)
 {
@@ -83,7 +70,7 @@ static bool list_records(struct api_call *call)
     SCOPED(audit_reader_close) struct audit_reader *reader = open_reader(call, &limit);
     if (!reader)
         return false;
-    open_page(&call->json);
+    api_open_page(call);
     for (; limit && buffer_length(call->json.out) < PAGE_SIZE_FULL; limit--) {
         cJSON *record = NULL;
         if (!audit_reader_next(reader, &record, &call->error))
@@ -92,7 +79,7 @@ static bool list_records(struct api_call *call)
             break;
     }
     const char *next = audit_reader_cursor(reader, &call->error);
-    close_page(&call->json, next);
+    api_close_page(call, next);
     return next != NULL;
 }
 
@@ -130,7 +117,7 @@ static bool write_sums(struct api_call *call, const struct audit_grouping *group
         !audit_sums_make(&sums, call->home, query, grouping, &call->error))
         return false;
     char next[sizeof "18446744073709551615"] = "";
-    open_page(&call->json);
+    api_open_page(call);
     for (size_t i = 0; !*next && i < sums.count; i++) {
         const struct audit_sum *sum = sums.groups[i];
         uint64_t position = grouping->bucket_ms ? (uint64_t)sum->bucket_start_ms : i;
@@ -141,7 +128,7 @@ static bool write_sums(struct api_call *call, const struct audit_grouping *group
         else
             (void)snprintf(next, sizeof next, "%" PRIu64, position);
     }
-    close_page(&call->json, *next ? next : NULL);
+    api_close_page(call, *next ? next : NULL);
     return true;
 }
 

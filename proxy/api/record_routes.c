@@ -17,14 +17,10 @@ static bool list_records(struct api_call *call)
     bool is_listed = txn && record_load_page(type, txn, query_form_value(&call->form, "after"),
                                              limit + 1, &records, &call->error);
     store_abort(&txn);
-    json_open(&call->json, NULL, '{');
-    json_open(&call->json, "items", '[');
+    api_open_page(call);
     for (size_t i = 0; is_listed && i < records.count && i < limit; i++)
         is_listed = api_write_item(call, record_at(type, records, i));
-    json_close(&call->json, ']');
-    json_string(&call->json, "next",
-                records.count > limit ? record_at(type, records, limit - 1)->name : NULL);
-    json_close(&call->json, '}');
+    api_close_page(call, records.count > limit ? record_at(type, records, limit - 1)->name : NULL);
     record_release_all(type, &records);
     return is_listed;
 }
