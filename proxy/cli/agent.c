@@ -1,5 +1,4 @@
 /* `agent add`, `list`, `show`, `edit`, `rotate`, `rm`, `pause` and `resume`. */
-#include "proxy/admin/usage.h"
 #include "proxy/base/clock.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
@@ -74,27 +73,14 @@ const struct command agent_list_command = {
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
-static bool run_show(struct call *call)
-{
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(agent_record_release) struct agent_record agent = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !agent_record_get(txn, call->operands[0], &agent, &call->error))
-        return false;
-    store_abort(&txn);
-    struct properties properties =
-        describe_record(&agent_record_type, &agent.record, clock_wall_ms());
-    return describe_usage(home, &agent_record_type, &agent.record, &properties, &call->error) &&
-           properties_show(call, &properties);
-}
-
 const struct command agent_show_command = {
     .name = "agent show",
     .operands = "NAME",
     .summary = "Show an agent's settings",
     .example = "coatcheck agent show builder",
     .options = OPTIONS(&json_option),
-    .run = run_show,
+    .run = run_show_record,
+    .type = &agent_record_type,
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 

@@ -114,26 +114,14 @@ const struct command identity_list_command = {
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
-static bool run_show(struct call *call)
-{
-    const struct record_type *type = &identity_record_type;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(identity_record_release) struct identity_record identity = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !record_get(type, txn, call->operands[0], &identity.record, &call->error))
-        return false;
-    store_abort(&txn);
-    const struct properties properties = describe_record(type, &identity.record, clock_wall_ms());
-    return properties_show(call, &properties);
-}
-
 const struct command identity_show_command = {
     .name = "identity show",
     .operands = "NAME",
     .summary = "Show an identity's settings",
     .example = "coatcheck identity show ci",
     .options = OPTIONS(&json_option),
-    .run = run_show,
+    .run = run_show_record,
+    .type = &identity_record_type,
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 

@@ -100,17 +100,7 @@ const struct command operator_list_command = {
 
 static bool run_show(struct call *call)
 {
-    const struct record_type *type = &operator_record_type;
-    if (!setting_check_name(call, type))
-        return false;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(operator_record_release) struct operator_record found = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !record_get(type, txn, call->operands[0], &found.record, &call->error))
-        return false;
-    store_abort(&txn);
-    const struct properties properties = describe_record(type, &found.record, clock_wall_ms());
-    return properties_show(call, &properties);
+    return setting_check_name(call, call->command->type) && run_show_record(call);
 }
 
 const struct command operator_show_command = {
@@ -120,6 +110,7 @@ const struct command operator_show_command = {
     .example = "coatcheck operator show scheduler",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .type = &operator_record_type,
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 

@@ -38,6 +38,24 @@ bool properties_show(struct call *call, const struct properties *properties)
     return table_print(&table, &call->error);
 }
 
+bool run_show_record(struct call *call)
+{
+    const struct record_type *type = call->command->type;
+    union any_record found;
+    memset(&found, 0, sizeof found);
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct store_txn *txn = call_begin_reading(call, home);
+    bool is_shown = txn && record_get(type, txn, call->operands[0], &found.record, &call->error);
+    store_abort(&txn);
+    if (is_shown) {
+        struct properties properties = describe_record(type, &found.record, clock_wall_ms());
+        is_shown = describe_usage(home, type, &found.record, &properties, &call->error) &&
+                   properties_show(call, &properties);
+    }
+    record_release(type, &found.record);
+    return is_shown;
+}
+
 struct table listing_start(struct call *call, const char *const *columns)
 {
     struct table table = TABLE_EMPTY;

@@ -6,6 +6,8 @@
 
 /* Prints a line for each, or with --json one object. */
 MUST_CHECK bool properties_show(struct call *call, const struct properties *properties);
+/* The `run` of a command that shows the record of its type which its operand names. */
+MUST_CHECK bool run_show_record(struct call *call);
 
 /*
  * What a `list` command prints: a table, or with --json one array. `columns` are the keys that the
