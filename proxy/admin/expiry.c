@@ -118,20 +118,14 @@ static bool note_change(void *context, enum store_table table, struct slice key,
            !agent_record_has_owner(&agent) || remember(context, &agent, error);
 }
 
-static bool note_any(void *is_found, struct slice key, struct slice value, struct error *error)
-{
-    (void)key, (void)value, (void)error;
-    return *(bool *)is_found = true;
-}
-
 static bool follow(struct expiry *expiry, struct error *error)
 {
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(expiry->home), STORE_READ, error);
     bool is_needed = expiry->follower != NULL;
-    if (!txn || (!is_needed &&
-                 !(store_each_key(txn, STORE_OPERATORS, SLICE(""), note_any, &is_needed, error) &&
-                   store_each_key(txn, STORE_IDENTITIES, SLICE(""), note_any, &is_needed, error))))
+    if (!txn ||
+        (!is_needed && !(store_note_any_key(txn, STORE_OPERATORS, SLICE(""), &is_needed, error) &&
+                         store_note_any_key(txn, STORE_IDENTITIES, SLICE(""), &is_needed, error))))
         return false;
     const struct store_observer observer = {forget_all, note_change, expiry};
     return !is_needed || store_follow(txn, &expiry->follower, &observer, error);

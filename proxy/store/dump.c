@@ -229,12 +229,6 @@ bool dump_load(struct store_txn *txn, const struct dump *dump, unsigned parts, s
     return true;
 }
 
-static bool note_any(void *is_found, struct slice key, struct slice value, struct error *error)
-{
-    (void)key, (void)value, (void)error;
-    return *(bool *)is_found = true;
-}
-
 bool dump_is_related(struct store_txn *txn, struct slice lines, bool *is_related,
                      struct error *error)
 {
@@ -249,8 +243,8 @@ bool dump_is_related(struct store_txn *txn, struct slice lines, bool *is_related
         if (record_type_of(line.table) && store_get(txn, line.table, key, &stored, &damage))
             *is_related = stored.data && slice_equal(uid_in(stored), line.uid);
         else if (line.table == STORE_AUDIT_FILES &&
-                 !store_each_key(txn, line.table, slice_take(key, CHAIN_IN_KEY), note_any,
-                                 is_related, error))
+                 !store_note_any_key(txn, line.table, slice_take(key, CHAIN_IN_KEY), is_related,
+                                     error))
             return false;
     }
     return true;

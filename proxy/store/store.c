@@ -384,3 +384,15 @@ bool store_each_key(struct store_txn *txn, enum store_table table, struct slice 
     struct store_walk walk = {.visit = visit, .context = context};
     return database_each(txn->file, table, prefix, visit_key, &walk, error);
 }
+
+static bool note_any(void *is_found, struct slice key, struct slice value, struct error *error)
+{
+    (void)key, (void)value, (void)error;
+    return *(bool *)is_found = true;
+}
+
+bool store_note_any_key(struct store_txn *txn, enum store_table table, struct slice prefix,
+                        bool *is_found, struct error *error)
+{
+    return store_each_key(txn, table, prefix, note_any, is_found, error);
+}

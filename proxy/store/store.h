@@ -77,6 +77,9 @@ MUST_CHECK bool store_check_table(struct store_txn *txn, enum store_table table,
 /* Visits the keys that start with `prefix`, with no values. Nothing is decrypted or checked. */
 MUST_CHECK bool store_each_key(struct store_txn *txn, enum store_table table, struct slice prefix,
                                store_visitor *visit, void *context, struct error *error);
+/* Sets `*is_found` if any key starts with `prefix`, and otherwise leaves it as it is. */
+MUST_CHECK bool store_note_any_key(struct store_txn *txn, enum store_table table,
+                                   struct slice prefix, bool *is_found, struct error *error);
 
 /* The rest is for this folder, which makes, migrates and restores stores and rotates their keys. */
 
