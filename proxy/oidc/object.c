@@ -130,20 +130,13 @@ bool jose_string(struct slice value, char *string, size_t size)
            slice_to_string(buffer_view(&content), string, size);
 }
 
-/* Encoding the result again finds padding, the other alphabet, and spare bits that are set. */
+/* Encoding the result again finds padding, and spare bits that are set. */
 bool jose_decode(struct buffer *out, struct slice text)
 {
-    SCOPED(buffer_release) struct buffer spelling = BUFFER_UP_TO(text.length + 4);
-    buffer_append(&spelling, text);
-    char *digits = buffer_bytes(&spelling);
-    for (size_t i = 0; i < buffer_length(&spelling); i++) {
-        if (digits[i] == '-' || digits[i] == '_')
-            digits[i] = digits[i] == '-' ? '+' : '/';
-    }
     size_t start = buffer_length(out);
-    if (!base64_decode(out, buffer_view(&spelling)))
+    if (!base64url_decode(out, text))
         return false;
-    buffer_clear(&spelling);
+    SCOPED(buffer_release) struct buffer spelling = BUFFER_UP_TO(text.length + 4);
     base64url_encode(&spelling, slice_drop(buffer_view(out), start));
     return !spelling.failed && slice_equal(buffer_view(&spelling), text);
 }
