@@ -1,6 +1,7 @@
 """The processes of a running proxy, as /proc shows them."""
 
 import contextlib
+import glob
 import os
 import select
 import signal
@@ -12,9 +13,10 @@ from support import PATIENCE, wait_for
 
 def children_of(pid):
     found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+    # glob.glob, unlike Path.glob, passes over a process that ends meanwhile.
+    for listing in glob.glob(f"/proc/{pid}/task/*/children"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            found += map(int, listing.read_text().split())
+            found += map(int, Path(listing).read_text().split())
     return found
 
 
