@@ -1,6 +1,7 @@
 #include "proxy/api/api.h"
 
 #include <stdio.h>
+#include <time.h>
 
 #include "proxy/api/call.h"
 #include "proxy/base/clock.h"
@@ -139,6 +140,16 @@ static void refuse(struct api_call *call)
     (void)!api_add_field(call, "Content-Type: " PROBLEM_TYPE);
 }
 
+/* RFC 9110 section 6.6.1. The page sets its clock by it, since a browser's may be wrong. */
+static void add_date(struct api_call *call)
+{
+    const time_t now = clock_wall_ms() / 1000;
+    char text[sizeof "Sat, 31 Jan 2026 09:30:00 GMT"];
+    struct tm parts;
+    if (gmtime_r(&now, &parts) && strftime(text, sizeof text, "%a, %d %b %Y %T GMT", &parts))
+        (void)!api_add_field(call, "Date: %s", text);
+}
+
 void api_serve(const struct api *api, struct ipc_request *request)
 {
     struct api_call call = {api,
@@ -152,6 +163,8 @@ void api_serve(const struct api *api, struct ipc_request *request)
         request->console.status = call.status;
     else
         refuse(&call);
+    if (request->console.status != 100)
+        add_date(&call);
     query_form_release(&call.form);
     json_free(&call.body);
     buffer_release(&call.secret);

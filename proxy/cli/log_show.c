@@ -80,11 +80,14 @@ static bool run_show(struct call *call)
         return call_misuse(call, "ID %s", error.text);
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(json_free) cJSON *record = NULL;
-    if (!home || !audit_find(home, query.id, &record, &call->error))
+    enum audit_integrity integrity = AUDIT_SIGNED;
+    if (!home || !audit_find(home, query.id, &record, &integrity, &call->error))
         return false;
     if (!record)
-        return error_set(&call->error, "no record has this id; it may have been pruned, or folded "
-                                       "into one record with a flood of other refusals");
+        return error_set(&call->error, AUDIT_NOT_FOUND);
+    if (integrity >= AUDIT_UNCONFIRMED)
+        text_notice("warning: this record %s altered; run 'coatcheck log verify'",
+                    integrity == AUDIT_ALTERED ? "was" : "may have been");
     if (call->as_json) {
         append_json(&call->json_text, record);
         return call_print(call);

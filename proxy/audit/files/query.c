@@ -97,6 +97,10 @@ bool audit_query_set(struct audit_query *query, const char *name, const char *va
         return audit_id_time(slice_of(value), &time_ms)
                    ? set_text(&query->id, value, error)
                    : error_set(error, "takes the 26 letters and digits of a record's id");
+    if (strcmp(name, "run") == 0)
+        return (audit_id_time(slice_of(value), &time_ms) &&
+                slice_to_string(slice_of(value), query->run, sizeof query->run)) ||
+               error_set(error, "takes the 26 letters and digits of a run's id");
     if (strcmp(name, "status") == 0)
         return set_status(query, slice_of(value), error);
     if (strcmp(name, "since") == 0)

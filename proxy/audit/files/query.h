@@ -30,7 +30,8 @@ struct audit_query {
     const char *name; /* of a record that a change names, also in its detail */
 
     const char *id;
-    bool distrusts_id_time;     /* look for the id everywhere, not only at the time that it names */
+    bool searches_whole_files;  /* for the id, in those whose spans hold the time that it names */
+    const char *through_id;     /* a listing ends with this record, even within a millisecond */
     int64_t since_ms, until_ms; /* from the one, and before the other */
     uint64_t limit;             /* only the newest so many, of those that are there at first */
 
@@ -43,8 +44,8 @@ struct audit_query {
 
 /*
  * Sets a filter as a person wrote it: agent, host, secret, verdict, reason, method, status, id,
- * actor, name, since, until, limit, or action, which adds to those before it. The error reads on
- * from the name, as in "takes a number".
+ * run, actor, name, since, until, limit, or action, which adds to those before it. The error reads
+ * on from the name, as in "takes a number".
  */
 MUST_CHECK bool audit_query_set(struct audit_query *query, const char *name, const char *value,
                                 struct error *error);

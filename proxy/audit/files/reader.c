@@ -19,7 +19,9 @@ enum {
 struct audit_reader {
     struct audit_listing listing;
     uint64_t surplus; /* records still to be passed over, for the limit */
+    bool is_through;  /* the record that ends the listing has been taken */
     struct audit_sorter **sorters;
+    struct audit_record_lines last_lines;
     struct audit_cursor listed; /* a position for each sorter */
     struct audit_feed *feed;
     bool is_resumed;
@@ -47,12 +49,19 @@ static bool find_oldest(struct audit_reader *reader, struct audit_sorter **oldes
 
 static bool list_next(struct audit_reader *reader, cJSON **record, struct error *error)
 {
+    const char *through_id = reader->listing.query.through_id;
     for (*record = NULL;; json_free(record)) {
         struct audit_sorter *oldest = NULL;
-        if (!find_oldest(reader, &oldest, error) ||
-            (oldest && !audit_sorter_take(oldest, record, error)))
+        if (!find_oldest(reader, &oldest, error))
             return false;
-        if (!oldest || (*record && !reader->surplus))
+        if (!oldest || reader->is_through)
+            return true;
+        if (!audit_sorter_take(oldest, record, error))
+            return false;
+        reader->last_lines = audit_sorter_last_lines(oldest);
+        reader->is_through =
+            through_id && slice_equal_nocase(audit_json_text(*record, "id"), slice_of(through_id));
+        if (*record && !reader->surplus)
             return true;
         reader->surplus -= *record != NULL;
     }
@@ -64,8 +73,10 @@ static void rewind_to(struct audit_reader *reader, int64_t since_ms, int64_t unt
     struct audit_listing *listing = &reader->listing;
     listing->since_ms = since_ms;
     listing->until_ms = until_ms;
-    audit_stamp_time(since_ms, listing->since);
-    audit_stamp_time(until_ms, listing->until);
+    bool is_any_time = listing->query.searches_whole_files;
+    audit_stamp_time(is_any_time ? 0 : since_ms, listing->since);
+    audit_stamp_time(is_any_time ? INT64_MAX : until_ms, listing->until);
+    reader->is_through = false;
     listing->bytes_done = listing->bytes_due = 0;
     for (size_t i = 0; i < listing->files.count; i++) {
         if (audit_listing_needs(listing, &listing->files.entries[i], false))
@@ -110,6 +121,7 @@ static bool count_back(struct audit_reader *reader, int64_t *since_ms, int64_t u
     uint64_t count = 0;
     uint64_t stride = STRIDE_MIN;
     int64_t start_ms = until_ms;
+    int64_t first_ms = *since_ms; /* of the earliest period that had any, or else of the latest */
     rewind_to(reader, *since_ms, until_ms);
     const uint64_t bytes_due = reader->listing.bytes_due;
     while (count < reader->listing.query.limit && start_ms > *since_ms) {
@@ -117,12 +129,15 @@ static bool count_back(struct audit_reader *reader, int64_t *since_ms, int64_t u
         start_ms = step_back(&reader->listing, end_ms, stride);
         start_ms = MAX(start_ms, *since_ms);
         rewind_to(reader, start_ms, end_ms);
+        const uint64_t later = count;
         for (bool has_more = true; has_more; count += has_more) {
             SCOPED(json_free) cJSON *record = NULL;
             if (!list_next(reader, &record, error))
                 return false;
             has_more = record != NULL;
         }
+        if (count > later || end_ms == until_ms)
+            first_ms = start_ms;
         rewind_to(reader, start_ms, until_ms);
         audit_progress_report(reader->listing.query.progress, reader->listing.bytes_due, bytes_due);
         stride = MIN(stride * 2, STRIDE_MAX);
@@ -130,7 +145,7 @@ static bool count_back(struct audit_reader *reader, int64_t *since_ms, int64_t u
     if (count >= reader->listing.query.limit)
         reader->surplus = count - reader->listing.query.limit;
     reader->listing.damaged_lines = 0;
-    *since_ms = start_ms;
+    *since_ms = first_ms;
     return true;
 }
 
@@ -164,7 +179,7 @@ static bool begin_listing(struct audit_reader *reader, struct error *error)
     int64_t since_ms = query->since_ms;
     int64_t until_ms = query->until_ms ? query->until_ms : INT64_MAX;
     int64_t id_ms = 0;
-    if (query->id && !query->distrusts_id_time && audit_id_time(slice_of(query->id), &id_ms)) {
+    if (query->id && audit_id_time(slice_of(query->id), &id_ms)) {
         since_ms = MAX(since_ms, id_ms - AUDIT_ID_SLACK_MS);
         until_ms = MIN(until_ms, id_ms + AUDIT_ID_SLACK_MS);
     }
@@ -296,17 +311,30 @@ bool audit_first(const struct home *home, struct audit_query query, cJSON **reco
     return reader && audit_reader_next(reader, record, error);
 }
 
-bool audit_find(const struct home *home, const char *id, cJSON **record, struct error *error)
+static bool find_checked(const struct home *home, struct audit_query query, cJSON **record,
+                         enum audit_integrity *integrity, struct error *error)
+{
+    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
+    if (reader && audit_reader_next(reader, record, error) &&
+        (!*record || !integrity ||
+         audit_integrity_check(home, &reader->last_lines, integrity, error)))
+        return true;
+    json_free(record);
+    return false;
+}
+
+bool audit_find(const struct home *home, const char *id, cJSON **record,
+                enum audit_integrity *integrity, struct error *error)
 {
     struct audit_query query = {0};
     *record = NULL;
     if (!audit_query_set(&query, "id", id, error))
         return error_set(error, "that is not a record's id, which has 26 letters and digits");
-    if (!audit_first(home, query, record, error))
+    if (!find_checked(home, query, record, integrity, error))
         return false;
-    /* A record is out of its place if the clock stepped back before it was written. */
-    query.distrusts_id_time = true;
-    return *record || audit_first(home, query, record, error);
+    /* A record is out of its place if the clock stepped back, or if its time was altered. */
+    query.searches_whole_files = true;
+    return *record || find_checked(home, query, record, integrity, error);
 }
 
 uint64_t audit_reader_damaged_lines(const struct audit_reader *reader)

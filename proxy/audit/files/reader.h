@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/audit/files/integrity.h"
 #include "proxy/audit/files/query.h"
 
 struct audit_reader;
@@ -36,8 +37,13 @@ MUST_CHECK const char *audit_reader_cursor(struct audit_reader *reader, struct e
 /* For both, `*record` belongs to the caller, and is NULL if there is no such record. */
 MUST_CHECK bool audit_first(const struct home *home, struct audit_query query, cJSON **record,
                             struct error *error);
+/* `integrity` may be NULL, which spares the check. */
 MUST_CHECK bool audit_find(const struct home *home, const char *id, cJSON **record,
-                           struct error *error);
+                           enum audit_integrity *integrity, struct error *error);
+
+#define AUDIT_NOT_FOUND                                                                       \
+    "no record has this id; it may have been pruned, or folded into one record with a flood " \
+    "of other refusals"
 
 /* How many lines were passed over because they are not records. */
 uint64_t audit_reader_damaged_lines(const struct audit_reader *reader);

@@ -106,7 +106,8 @@ static bool walk_enter(struct audit_walk *walk, struct audit_sorter *sorter)
      */
     struct slice text;
     struct audit_header header;
-    if (!sorter->awaited && span.earliest_ms < listing->since_ms &&
+    if (!sorter->awaited && !listing->query.searches_whole_files &&
+        span.earliest_ms < listing->since_ms &&
         audit_source_read(walk->source, name, &(uint64_t){0}, &text, ERROR_IGNORED) ==
             AUDIT_READ_LINE &&
         audit_header_parse(text, &header, ERROR_IGNORED))
@@ -396,6 +397,12 @@ bool audit_sorter_take(struct audit_sorter *sorter, cJSON **record, struct error
     sorter->listing->damaged_lines += is_damaged;
     pop(sorter);
     return true;
+}
+
+struct audit_record_lines audit_sorter_last_lines(const struct audit_sorter *sorter)
+{
+    const struct audit_item *item = &sorter->last_taken;
+    return (struct audit_record_lines){sorter->chain, item->start.place, item->end.place};
 }
 
 void audit_sorter_rewind(struct audit_sorter *sorter)

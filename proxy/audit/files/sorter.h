@@ -6,6 +6,7 @@
 #pragma once
 
 #include "proxy/audit/files/cursor.h"
+#include "proxy/audit/files/integrity.h"
 #include "proxy/audit/files/query.h"
 
 /* What the sorters of one reader share. */
@@ -44,5 +45,7 @@ MUST_CHECK bool audit_sorter_peek(struct audit_sorter *sorter, const char **time
                                   struct error *error);
 /* Takes that record. `*record` belongs to the caller, and is NULL if it is unwanted or damaged. */
 MUST_CHECK bool audit_sorter_take(struct audit_sorter *sorter, cJSON **record, struct error *error);
+/* Of the record that was taken last. */
+struct audit_record_lines audit_sorter_last_lines(const struct audit_sorter *sorter);
 /* What has been taken so far. It must have had its end fixed, and have been peeked at. */
 struct audit_position audit_sorter_position(const struct audit_sorter *sorter);

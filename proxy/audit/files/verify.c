@@ -204,7 +204,8 @@ struct verify_ctx {
     /* Of the file. */
     const struct audit_entry *file;
     uint64_t line;
-    bool is_closed; /* the line before was a `close` */
+    struct slice id; /* in the line that is being checked */
+    bool is_closed;  /* the line before was a `close` */
 };
 
 enum remark_weight {
@@ -223,8 +224,9 @@ static void remark(struct verify_ctx *check, enum remark_weight weight, const ch
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     check->totals->problems += weight == PROBLEM;
-    check->inspection->sink(check->inspection->context,
-                            &(struct audit_remark){weight == PROBLEM, file, check->line, text});
+    check->inspection->sink(
+        check->inspection->context,
+        &(struct audit_remark){weight == PROBLEM, file, check->line, text, check->id});
 }
 
 static const char *plural(uint64_t count)
@@ -400,8 +402,10 @@ static bool check_file(struct verify_ctx *check, const struct audit_entry *file,
         }
         check->line++;
         check->totals->lines++;
+        check->id = audit_line_id(text);
         if (!check_line(check, text, error))
             return false;
+        check->id = (struct slice){0};
     }
 }
 

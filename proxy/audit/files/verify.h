@@ -29,6 +29,7 @@ struct audit_remark {
     const char *file;
     uint64_t line; /* from 1, or 0 for the file as a whole */
     const char *text;
+    struct slice id; /* as that line has it, or empty */
 };
 
 /* The remark is borrowed for the call. */

@@ -111,6 +111,10 @@ def listed(path, add):
     return lambda scene: add(scene) and Request(path)
 
 
+def newest_record(scene):
+    return Request(f"log/{scene.admin('GET', 'log?last=1')['items'][0]['id']}")
+
+
 def of_new(kind, rest="", body=None):
     return lambda scene: Request(scene.add(kind) + rest, body)
 
@@ -152,6 +156,7 @@ EXPECTED = {
     "GET /v1/log": (READERS, fixed("log?limit=1000")),
     "GET /v1/log/traffic": (READERS, fixed("log/traffic?step=1m")),
     "GET /v1/log/usage": (READERS, fixed("log/usage")),
+    "GET /v1/log/{id}": (READERS, newest_record),
     "GET /v1/log/verify": (READERS, fixed("log/verify")),
     "POST /v1/commands": (OPERATORS, fixed("commands", {"command": "ca show"})),
     "GET /v1/ca": (OPERATORS, fixed("ca")),

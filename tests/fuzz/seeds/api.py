@@ -25,7 +25,8 @@ BODIES = {
 }
 TARGETS = """/ /healthz /app.js /v1/agents?limit=1&after=a /v1/agents/bot/env?proxy=a.test:1
     /v1/log?limit=5&host=a.test&status=2xx /v1/log/usage?until=1d
-    /v1/log/traffic?since=1h&step=1m"""
+    /v1/log/traffic?since=1h&step=1m /v1/log/usage?by=host&containing=a
+    /v1/log?first=2&steps=true /v1/log/01kgb0f3rv8m2q7x5d9c4n6t1w"""
 FIELDS = ["If-Match: *", 'If-None-Match: W/"a"', "Idempotency-Key: a", "Expect: 100-continue"]
 KEYS = sorted({key for body in BODIES.values() for key in body} | {"paused", "jwks", "kind"})
 WORDS = [
