@@ -10,12 +10,14 @@ import random
 import time
 
 import pytest
-from selenium.webdriver.support.select import Select
 
 from browser import Browser
+from support import wait_for
+from support.approvals import waiting
 from support.cli import REPOSITORY
 from support.client import Client
 from support.console import Console
+from support.models import APIS, JSON, Answer, Provider
 from support.wire import response
 
 MODEL, CODE, PAYMENTS = "api.anthropic.com", "api.github.com", "api.stripe.com"
@@ -31,6 +33,11 @@ WORK = [
     (4, "builder", "POST", "telemetry.example.net/v1/events", None),
     (1, "reviewer", "POST", "docs.example.com/feedback", "GITHUB_TOKEN"),
 ]
+CALLS = [
+    ("Bash", {"command": "npm test -- checkout"}),
+    ("Read", {"file_path": "src/cart/total.ts"}),
+    ("Edit", {"file_path": "src/cart/total.ts", "old_string": "floor", "new_string": "round"}),
+]
 dice = random.Random(7)
 
 
@@ -41,20 +48,29 @@ def answer_slowly(origin):
         return response(body=". " * 4500)
 
 
+def think(_asked):
+    time.sleep(dice.uniform(0.05, 0.3))
+    tokens = dice.randrange(200, 2400), dice.randrange(40, 700), dice.randrange(9000, 30000)
+    return Answer(*tokens, cache_write=dice.choice([0, 0, 900]), calls=[dice.choice(CALLS)])
+
+
 @pytest.mark.timeout(600)
 def test_take_screenshots(isolated, cli, make_origin, serve, tmp_path):
-    for host in (*SECRETS.values(), "docs.example.com"):
+    make_origin(MODEL, kind=Provider).says = think
+    for host in (CODE, PAYMENTS, "docs.example.com"):
         answer_slowly(make_origin(host))
     keys = {name: cli.add_secret(name, "--host", host) for name, host in SECRETS.items()}
     cli("allow", "docs.example.com")
     cli("ask", f"{PAYMENTS}/v1/refunds", "--method", "POST")
     proxy = serve("--console", "127.0.0.1:0")
-    grants = [word for name in SECRETS for word in ("--secret", name)]
+    grants = ["--record", "steps", *(word for name in SECRETS for word in ("--secret", name))]
     clients = {name: Client(proxy, cli.add_agent(name, *grants)) for name in {w[1] for w in WORK}}
 
     def work(_weight, agent, method, url, secret):
-        body = {"body": "a prompt " * 400} if method == "POST" else {}
-        clients[agent].request(method, f"https://{url}", secret and keys[secret].bearer, **body)
+        prompt = APIS["anthropic"].request(model="claude-sonnet-4-5", system="Be brief. " * 400)[1]
+        body = {"body": prompt} if method == "POST" else {}
+        headers = JSON | (keys[secret].bearer if secret else {})
+        clients[agent].request(method, f"https://{url}", headers, **body)
 
     end = time.monotonic() + int(os.environ.get("SCREENSHOT_SECONDS", "300"))
     while (left := end - time.monotonic()) > 0:
@@ -64,15 +80,24 @@ def test_take_screenshots(isolated, cli, make_origin, serve, tmp_path):
         work(*WORK[at])
     refund = json.dumps({"charge": "ch_3Qx81K", "amount": 24900, "reason": "duplicate"})
     url = f"https://{PAYMENTS}/v1/refunds"
-    clients["support"].send("POST", url, keys["STRIPE_KEY"].bearer, body=refund)
+    client = clients["support"]
 
+    token = cli("operator", "add", "ann", "--role", "admin").stdout.strip()
+    root = f"http://{Console(cli).authority}"
     with Browser(tmp_path / "profile") as browser:
-        browser.resize(1280, 900, scale=1.5)
-        browser.get(Console(cli).url)
-        Select(browser.one("[name=period]")).select_by_value("5")
-        browser.one("button.allow:enabled")
-        browser.await_text("#chain", "Log intact")
-        browser.execute_script("document.activeElement.blur()")
-        for scheme in ("light", "dark"):
+
+        def photograph(name, view, size, scheme):
+            browser.resize(size, scale=1.5)
             browser.prefer(scheme)
-            assert browser.save_screenshot(str(REPOSITORY / f"docs/console-{scheme}.png"))
+            browser.get(f"{root}/?token={token}&{view}")
+            browser.await_text("#chain", "Log intact")
+            browser.one(".chart rect")
+            wait_for(lambda: not browser.count(".approval [aria-disabled=true]"))
+            assert browser.save_screenshot(str(REPOSITORY / f"docs/console-{name}.png"))
+
+        photograph("agent", "page=agent&agent=builder&since=5m", "desktop", "light")
+        client.send("POST", url, keys["STRIPE_KEY"].bearer, body=refund)
+        waiting(cli)
+        for scheme in ("light", "dark"):
+            photograph(scheme, "since=5m", "desktop", scheme)
+        photograph("phone", "since=5m", "phone", "light")

@@ -1,43 +1,53 @@
 /** The state of the log's chains. A check reads all of the log, so it is repeated only on request. */
 
-import { ask, describe } from "./api.js";
-import { button, element, facts, find, openDrawer } from "./dom.js";
-import { count, moment } from "./format.js";
+import { ask, describe, now } from "./api.js";
+import { drawer, element, facts, fillParts, find, onPress, setActive, setText } from "./dom.js";
+import { count, zoned } from "./format.js";
+import { link } from "./view.js";
 
 /**
+ * @typedef {{file: string, line: number, text: string, id?: string}} Problem
  * @typedef {{
  *   problems: number, chains: number, files: number, lines: number, unsigned_lines: number,
- *   first_problems: {file: string, line: number, text: string}[],
+ *   first_problems: Problem[],
  * }} Chain
  */
 
-const state = find("chain", HTMLButtonElement);
+const state = find("chain", HTMLElement);
+const dialog = drawer("check");
+const again = find("check-again", HTMLElement);
+
+/** @type {"" | "good" | "bad" | undefined} */
+let mood;
 
 /**
  * @param {string} text
- * @param {"" | "good" | "bad"} mood
+ * @param {"" | "good" | "bad"} newMood
  * @param {HTMLElement[]} detail
  */
-function show(text, mood, ...detail) {
-  state.textContent = text;
-  state.className = `state ${mood}`;
-  state.disabled = !mood;
-  const again = button("Check again", "", () => {
-    find("drawer", HTMLDialogElement).close();
-    checkChain();
-  });
-  state.onclick = () => openDrawer("The audit log", ...detail, again);
+function show(text, newMood, ...detail) {
+  mood = newMood;
+  setText(state, text);
+  state.className = `state for-readers ${mood}`;
+  setActive(again, Boolean(mood));
+  fillParts(find("check-body", HTMLElement), ...detail);
 }
 
-/** @param {Chain} chain */
-function showOutcome(chain) {
-  const when = moment(Date.now(), "short");
+/** @param {Problem} problem */
+function problemLine({ file, line, text, id }) {
+  const place = `${file}${line ? `:${line}` : ""}: ${text}. `;
+  return element("p", "problem", place, id && link({ record: id }, "Open the record"));
+}
+
+/**
+ * @param {Chain} chain
+ * @param {string} when the check began
+ */
+function showOutcome(chain, when) {
   show(
     chain.problems ? `Log damaged: ${count(chain.problems)} found` : `Log intact at ${when}`,
     chain.problems ? "bad" : "good",
-    ...chain.first_problems.map(({ file, line, text }) =>
-      element("p", "problem", `${file}${line ? `:${line}` : ""}: ${text}`),
-    ),
+    ...chain.first_problems.map(problemLine),
     facts([
       ["Problems", count(chain.problems)],
       ["Chains", count(chain.chains)],
@@ -49,9 +59,24 @@ function showOutcome(chain) {
   );
 }
 
-export function checkChain() {
-  show("Checking the log", "");
-  ask("log/verify").then(showOutcome, (error) =>
-    show("Log not checked", "bad", element("p", "problem", describe(error))),
+function checkChain() {
+  const when = zoned(now());
+  show("Checking the log", "", element("p", "dim", "This reads all of the log."));
+  ask("log/verify", {}).then(
+    (chain) => showOutcome(chain, when),
+    (error) => show("Log not checked", "bad", element("p", "problem", describe(error))),
   );
 }
+
+export function checkChainOnce() {
+  if (mood === undefined) checkChain();
+}
+
+/** A record has shown that "intact" no longer holds. */
+export function noteDamage() {
+  if (mood === "good") checkChain();
+}
+
+onPress(state, () => dialog.showModal());
+onPress(again, checkChain);
+window.addEventListener("popstate", () => dialog.close());

@@ -2,6 +2,8 @@
 
 /** @typedef {Node | string | null | undefined | false} Child */
 
+const FOCUSABLE = "a, button, summary";
+
 /**
  * Spells out what is invisible, or would reorder the text around it.
  * @param {string} text
@@ -23,7 +25,7 @@ export function element(tag, classes, ...children) {
   const made = document.createElement(tag);
   if (classes) made.className = classes;
   for (const child of children) {
-    if (child) made.append(typeof child === "string" ? printable(child) : child);
+    if (child) made.append(child instanceof Node ? child : printable(String(child)));
   }
   return made;
 }
@@ -40,56 +42,87 @@ export function find(id, kind) {
 }
 
 /**
+ * Leaves the same text alone, so that it stays selected and is not read out again.
+ * @param {HTMLElement} target
+ * @param {string} text
+ */
+export function setText(target, text) {
+  const shown = printable(text);
+  if (target.textContent !== shown) target.textContent = shown;
+}
+
+/**
+ * Unlike `disabled`, this lets a button keep the focus.
+ * @param {Element} target
+ * @param {boolean} isActive
+ */
+export function setActive(target, isActive) {
+  target.setAttribute("aria-disabled", String(!isActive));
+}
+
+/**
+ * @param {HTMLElement} target
+ * @param {() => void} act
+ */
+export function onPress(target, act) {
+  target.addEventListener("click", () => target.getAttribute("aria-disabled") === "true" || act());
+}
+
+/**
  * @param {string} label
  * @param {string} classes
  * @param {() => void} act
  */
 export function button(label, classes, act) {
   const made = element("button", classes, label);
-  made.addEventListener("click", act);
+  made.type = "button";
+  onPress(made, act);
   return made;
 }
 
 /**
- * A table's row that acts on a click, or on Enter.
- * @param {() => void} act
- * @param {HTMLElement[]} cells
+ * Makes `parent` show these, by key. What is unchanged stays, and with it any selected text. The
+ * focus stays with its key, or else goes to the heading of the section.
+ * @param {HTMLElement} parent
+ * @param {[string, HTMLElement][]} keyed
  */
-export function activeRow(act, ...cells) {
-  const row = element("tr", "", ...cells);
-  row.tabIndex = 0;
-  row.addEventListener("click", act);
-  row.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter") return;
-    event.preventDefault();
-    act();
+export function fill(parent, keyed) {
+  const children = /** @type {HTMLElement[]} */ ([...parent.children]);
+  const focused = document.activeElement;
+  const holder = children.find((child) => child.contains(focused));
+  const rank = [...(holder?.querySelectorAll(FOCUSABLE) ?? [])].findIndex((e) => e === focused);
+
+  const old = new Map(children.map((child) => [child.dataset.key, child]));
+  const shown = keyed.map(([key, made]) => {
+    made.dataset.key = key;
+    const kept = old.get(key);
+    old.delete(key);
+    return kept?.isEqualNode(made) ? kept : made;
   });
-  return row;
+  const staying = new Set(shown);
+  children.forEach((child) => staying.has(child) || child.remove());
+  shown.forEach((child, at) => {
+    if (parent.children[at] !== child) parent.insertBefore(child, parent.children[at] ?? null);
+  });
+
+  if (!holder || document.activeElement === focused) return;
+  const heir = shown.find((child) => child.dataset.key === holder.dataset.key);
+  const target =
+    heir?.querySelectorAll(FOCUSABLE)[rank] ??
+    parent.closest("section, dialog")?.querySelector("h2");
+  if (target instanceof HTMLElement) target.focus({ preventScroll: true });
 }
 
 /**
- * Shows a row for each item. Rows of unchanged items stay, and with them the focus.
- * @template Item
- * @param {HTMLTableSectionElement} body
- * @param {Item[]} items
- * @param {(item: Item) => HTMLElement} makeRow
- * @param {string} otherwise
+ * The same for the parts of one thing, which are known by their places.
+ * @param {HTMLElement} parent
+ * @param {(HTMLElement | false | "" | null | undefined)[]} parts
  */
-export function fillTable(body, items, makeRow, otherwise) {
-  const old = new Map([...body.rows].map((row) => [row.dataset.item, row]));
-  const rows = items.map((item) => {
-    const key = JSON.stringify(item);
-    const row = old.get(key) ?? makeRow(item);
-    old.delete(key);
-    row.dataset.item = key;
-    return row;
-  });
-  old.forEach((row) => row.remove());
-  rows.forEach((row, at) => body.rows[at] === row || body.insertBefore(row, body.rows[at] ?? null));
-  if (rows.length) return;
-  const cell = element("td", "empty", otherwise);
-  cell.colSpan = body.closest("table")?.rows[0].cells.length ?? 1;
-  body.replaceChildren(element("tr", "", cell));
+export function fillParts(parent, ...parts) {
+  /** @type {[string, HTMLElement][]} */
+  const keyed = [];
+  parts.forEach((part, at) => part && keyed.push([String(at), part]));
+  fill(parent, keyed);
 }
 
 /** @param {string[]} names */
@@ -111,12 +144,12 @@ export function facts(pairs) {
 }
 
 /**
- * @param {string} title
- * @param {Child[]} content
+ * A dialog at the side, which its button, Escape or a click beside it closes.
+ * @param {string} id
  */
-export function openDrawer(title, ...content) {
-  const drawer = find("drawer", HTMLDialogElement);
-  find("drawer-title", HTMLElement).textContent = title;
-  find("drawer-body", HTMLElement).replaceChildren(...element("div", "", ...content).childNodes);
-  if (!drawer.open) drawer.showModal();
+export function drawer(id) {
+  const dialog = find(id, HTMLDialogElement);
+  dialog.querySelector("button")?.addEventListener("click", () => dialog.close());
+  dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+  return dialog;
 }

@@ -1,6 +1,9 @@
-/** Numbers and times, as people read them. */
+/** Numbers, times and ids, as people read them. Every time is in UTC, as in `coatcheck log`. */
 
-const DAY_MS = 24 * 60 * 60 * 1000;
+import { now } from "./api.js";
+
+const ID_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz";
+const ID_TIME_LENGTH = 10;
 
 /** @param {number} number */
 export function count(number) {
@@ -22,13 +25,41 @@ export function duration(ms) {
 }
 
 /**
- * In local time, with the day if it is long ago.
- * @param {string | number} time
- * @param {"short" | "medium"} timeStyle
+ * As the API takes it.
+ * @param {number} ms
  */
-export function moment(time, timeStyle = "medium") {
-  const date = new Date(time);
-  const clock = date.toLocaleTimeString([], { timeStyle, hourCycle: "h23" });
-  if (Date.now() - date.getTime() < DAY_MS) return clock;
-  return `${date.toLocaleDateString([], { month: "short", day: "numeric" })} ${clock}`;
+export function stamp(ms) {
+  return new Date(ms).toISOString().replace(".000", "");
+}
+
+/**
+ * With the day, unless that is today. What is no time, as in an altered record, stays as it is.
+ * @param {string | number} time
+ */
+export function moment(time) {
+  const text = new Date(time).toJSON();
+  if (!text) return String(time);
+  const [day, clock] = text.slice(0, -".000Z".length).split("T");
+  return stamp(now()).startsWith(day) ? clock : `${day} ${clock}`;
+}
+
+/**
+ * The same where no heading names the zone.
+ * @param {string | number} time
+ */
+export function zoned(time) {
+  return `${moment(time)} UTC`;
+}
+
+/**
+ * The first record's id in a text, such as a refusal that was pasted whole.
+ * @param {string} text
+ */
+export function findId(text) {
+  return text.toLowerCase().match(new RegExp(`(?<![a-z0-9])[${ID_DIGITS}]{26}(?![a-z0-9])`))?.[0];
+}
+
+/** @param {string} id */
+export function idTime(id) {
+  return [...id.slice(0, ID_TIME_LENGTH)].reduce((ms, c) => ms * 32 + ID_DIGITS.indexOf(c), 0);
 }
