@@ -1,15 +1,17 @@
 # `make bench` runs every benchmark; docs/performance.md has the method.
 #   bench-matcher   the leak guard's speed on one core
 #   bench-log       queries on an audit log of 10 million records, 8 GB (ARGS='--records N')
+#   bench-console   the console's page in Chromium, on such a log
 #   bench-start     the start of `run` in a checkout of 100,000 files, 2 GB at most
 #   bench-proxies   beside HAProxy, Squid and mitmproxy (ARGS='--quick --only request')
 
-.PHONY: bench bench-log bench-matcher bench-proxies bench-start
+.PHONY: bench bench-console bench-log bench-matcher bench-proxies bench-start
 
 # One after another, so that none disturbs the next.
 bench:
 	@$(MAKE) bench-matcher
 	@$(MAKE) bench-log ARGS=
+	@$(MAKE) bench-console ARGS=
 	@$(MAKE) bench-start
 	@$(MAKE) bench-proxies
 
@@ -26,6 +28,10 @@ bench-matcher: $(BUILD)/tests/bench/matcher
 
 bench-log: all $(BUILD)/tests/bench/log_filler
 	@$(PYTHON) -B tests/bench/log.py $(BUILD) $(ARGS)
+
+bench-console: all $(BUILD)/tests/bench/log_filler
+	@deploy/install-deps build demo test clients
+	@PYTHONPATH=tests/e2e:tests/clients $(PYTHON) -B tests/bench/console.py $(BUILD) $(ARGS)
 
 bench-start: all
 	@$(PYTHON) -B tests/bench/start.py $(BUILD)/coatcheck
