@@ -77,6 +77,7 @@ struct audit_request {
     enum reason reason;
     const char *detail; /* for the operator */
     unsigned status;
+    bool has_left; /* its head was sent, and so may have reached its origin */
     const struct audit_finding *findings;
     size_t finding_count;
     uint64_t bytes_up, bytes_down, duration_ms;
@@ -84,7 +85,7 @@ struct audit_request {
 
     /* The writer fills these in. */
     const char *run; /* see audit_join_run */
-    bool begun;      /* it went through audit_begin, and so may have reached its origin */
+    bool begun;      /* it went through audit_begin */
 };
 
 enum {

@@ -1,4 +1,6 @@
 /* The audit record of an exchange, made from the agent's copy with real secrets masked. */
+#include <sys/param.h>
+
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/exchange/lookup.h"
@@ -151,7 +153,7 @@ static void end(struct exchange *exchange, struct audit_request record, bool beg
 {
     record.reason = refusal ? refusal->reason : REASON_NONE;
     record.verdict = verdict_for(record.reason);
-    record.secret_count = begun ? record.secret_count : 0;
+    record.secret_count = record.has_left ? record.secret_count : 0;
     SCOPED(buffer_release) struct buffer detail = {0};
     if (refusal && refusal->reason) {
         /* It may quote the host, the path or an action. */
@@ -178,6 +180,24 @@ end_call(struct exchange *exchange, struct audit_request record, const struct re
     end(exchange, record, true, refusal);
 }
 
+static uint64_t subtract(uint64_t total, uint64_t part)
+{
+    return total - MIN(total, part);
+}
+
+static uint64_t count_sent(const struct relay *relay, struct channel *sink)
+{
+    return subtract(relay->bytes_sent, sink ? channel_lost_length(sink) : 0);
+}
+
+/* Each try sends the same body from its start, so no byte of it counts twice. */
+void access_log_end_try(struct exchange *exchange)
+{
+    uint64_t sent = count_sent(&exchange->upload.relay, exchange->origin_channel);
+    exchange->log.bytes_up = MAX(exchange->log.bytes_up, sent);
+    exchange->upload.relay.bytes_sent = 0;
+}
+
 void access_log_end(struct exchange *exchange)
 {
     const struct access_log *log = &exchange->log;
@@ -187,8 +207,11 @@ void access_log_end(struct exchange *exchange)
     (void)draft_record(exchange, NULL, &draft);
     struct audit_request *record = &draft.record;
     record->status = log->status;
-    record->bytes_up = exchange->upload.relay.bytes_read;
-    record->bytes_down = exchange->download.relay.bytes_read;
+    record->has_left = log->has_sent_head;
+    access_log_end_try(exchange);
+    record->bytes_up = subtract(log->bytes_up, log->turn_bytes_up);
+    record->bytes_down = subtract(count_sent(&exchange->download.relay, exchange->client_channel),
+                                  log->turn_bytes_down);
     record->duration_ms = (uint64_t)(clock_steady_ms() - log->started_ms);
     if (exchange->download.call.end == CALL_UNSENT)
         end(exchange, *record, log->begun, &exchange->decision.refusal);
@@ -205,7 +228,8 @@ void access_log_end_turn(struct exchange *exchange, const struct turn_log *turn,
     (void)draft_record(exchange, turn, &draft);
     struct audit_request *record = &draft.record;
     record->status = turn->status ? turn->status : exchange->log.status;
-    record->bytes_up = turn->bytes_up;
+    record->has_left = turn->begun;
+    record->bytes_up = turn->begun ? turn->bytes_up : 0;
     record->bytes_down = turn->bytes_down;
     record->duration_ms = (uint64_t)(clock_steady_ms() - turn->started_ms);
     if (turn->begun) {

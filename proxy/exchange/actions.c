@@ -228,6 +228,7 @@ static enum step catch_up(struct exchange *exchange, bool *asks)
     *self->pending = exchange->decision.refusal;
     exchange->decision.refusal.reason = REASON_NONE;
     exchange->decision.is_about_action = false;
+    access_log_end_try(exchange);
     channel_close(&exchange->origin_channel);
     return drain(exchange);
 }

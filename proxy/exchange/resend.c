@@ -140,6 +140,7 @@ bool resend_prepare(struct exchange *exchange, enum channel_fault fault)
     bool has_body = upload->goes_with_head || state->copy.is_kept || resend_kept_length(exchange);
     if ((!stale && !refused) || state->retries == RETRIES_MAX || !has_body)
         return false;
+    access_log_end_try(exchange);
     channel_close(&exchange->origin_channel);
     exchange->download.head = NULL;
     state->copy.sent = 0;
@@ -173,7 +174,7 @@ static enum step resend_body(struct exchange *exchange)
             return STEP_WAIT;
         struct slice piece =
             slice_take(slice_drop(buffer_view(&copy->bytes), copy->sent), PIECE_MAX);
-        channel_send_data(exchange->origin_channel, piece);
+        relay_send(&exchange->upload.relay, exchange->origin_channel, piece);
         copy->sent += piece.length;
     }
     if (!copy->is_kept)

@@ -173,9 +173,10 @@ static enum step sign_and_send(struct exchange *exchange, struct signing *signin
         (exchange->upload.is_forwarded && !address_to_parent(exchange, signing->head, &for_parent)))
         return stop_without_memory(exchange);
     channel_send_head(exchange->origin_channel, signing->head);
+    exchange->log.has_sent_head = true;
     /* A long body that was held goes on under back-pressure, as a streamed one does. */
     if (exchange->upload.goes_with_head) {
-        channel_send_data(exchange->origin_channel, signing->body);
+        relay_send(&exchange->upload.relay, exchange->origin_channel, signing->body);
         channel_send_end(exchange->origin_channel, exchange->upload.relay.trailers);
     }
     return STEP_NEXT;

@@ -105,7 +105,6 @@ static enum step read_body(struct exchange *exchange)
             return token_response_withhold(exchange, "it is longer than 1 MiB");
         buffer_append(body, event.data);
         channel_take_data(exchange->origin_channel, event.data.length);
-        exchange->download.relay.bytes_read += event.data.length;
         if (!charge(exchange))
             return stop_without_memory(exchange);
     }
@@ -184,7 +183,7 @@ enum step token_response_send(struct exchange *exchange, const struct issued *is
         head->length = length;
     }
     channel_send_head(exchange->client_channel, head);
-    channel_send_data(exchange->client_channel, buffer_view(&body));
+    relay_send(&exchange->download.relay, exchange->client_channel, buffer_view(&body));
     channel_send_end(exchange->client_channel, NULL);
     exchange->log.status = head->status;
     return STEP_REPLIED;

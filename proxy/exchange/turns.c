@@ -171,6 +171,7 @@ static enum message_verdict read_event(void *context, struct slice bytes, bool i
     if (!turn)
         return MESSAGE_PASSES;
     turn->log.bytes_down += length;
+    self->exchange->log.turn_bytes_down += length;
     model_reader_apply(self->reader, &turn->outcome.answer);
     turn->has_started |= event.kind == MODEL_EVENT_STARTED;
     /* An agent can provoke an error at will, and must not end a costly turn with it for nothing. */
@@ -213,6 +214,7 @@ static enum step let_turn_go(struct turns *self)
     if (step != STEP_NEXT)
         return step;
     turn->outcome.end = CALL_CUT;
+    exchange->log.turn_bytes_up += turn->log.bytes_up;
     self->has_had_turn = true;
     self->waiting = NULL;
     exchange->upload.relay.is_paused = false;

@@ -77,7 +77,8 @@ struct channel_methods {
     void (*send_head)(struct channel *channel, const struct http_head *head);
     void (*send_data)(struct channel *channel, struct slice data);
     void (*send_end)(struct channel *channel, const struct http_head *trailers);
-    bool (*upgrade)(struct channel *channel); /* may be NULL */
+    bool (*upgrade)(struct channel *channel);         /* may be NULL */
+    uint64_t (*lost_length)(struct channel *channel); /* may be NULL */
     void (*close)(struct channel *channel);
 };
 
@@ -159,6 +160,12 @@ static inline void channel_send_end(struct channel *channel, const struct http_h
 MUST_CHECK static inline bool channel_upgrade(struct channel *channel)
 {
     return channel->methods->upgrade && channel->methods->upgrade(channel);
+}
+
+/* How much of the data that it was given is sure never to leave, if it is closed now. */
+static inline uint64_t channel_lost_length(struct channel *channel)
+{
+    return channel->methods->lost_length ? channel->methods->lost_length(channel) : 0;
 }
 
 /* Gives the channel back. Without channel_send_end before it, the peer sees a failure. */

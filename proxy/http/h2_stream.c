@@ -147,6 +147,7 @@ static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room,
     slice_copy((char *)room, data);
     bool had_credit = has_credit(&stream->channel);
     drain_output(stream, data.length);
+    stream->out.written += data.length;
     if (!had_credit && has_credit(&stream->channel))
         wake_owner(stream);
     if (buffer_length(&stream->out.data))
@@ -216,6 +217,7 @@ static void send_data(struct channel *channel, struct slice data)
 {
     struct h2_stream *stream = stream_of(channel);
     stream->left_with_all = false;
+    stream->out.given += data.length;
     if (stream->closed)
         return;
     bool affordable = charge_output(stream, buffer_length(&stream->out.data) + data.length);
@@ -249,6 +251,14 @@ static void release_input(struct h2_stream *stream)
     buffer_release(&stream->in.data);
 }
 
+/* Once its channel is closed, a client is still sent the data that waits, and an origin is not. */
+static uint64_t lost_length(struct channel *channel)
+{
+    const struct h2_stream *stream = stream_of(channel);
+    size_t still_due = stream->conn->peer == HTTP_CLIENT ? buffer_length(&stream->out.data) : 0;
+    return stream->out.given - stream->out.written - still_due;
+}
+
 static void close_channel(struct channel *channel)
 {
     struct h2_stream *stream = stream_of(channel);
@@ -260,7 +270,7 @@ static void close_channel(struct channel *channel)
     /* A client gets what was sent to it before the reset, which provide_data then causes. */
     if (stream->conn->peer == HTTP_CLIENT && stream->out.begun)
         resume(stream);
-    else if (!stream->out.ended || !stream->in.ended)
+    else if (!stream->out.ended || !stream->in.ended || !is_flushed(channel))
         reset(stream, stream->conn->peer == HTTP_CLIENT ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
     task_wake(stream->conn->conn_task);
 
@@ -282,6 +292,7 @@ static const struct channel_methods methods = {
     .send_head = send_head,
     .send_data = send_data,
     .send_end = send_end,
+    .lost_length = lost_length,
     .close = close_channel,
 };
 

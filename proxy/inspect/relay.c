@@ -259,12 +259,18 @@ void relay_describe(struct relay *relay, struct http_head *head)
     head->length = buffer_length(&relay->cleared);
 }
 
+void relay_send(struct relay *relay, struct channel *sink, struct slice data)
+{
+    channel_send_data(sink, data);
+    relay->bytes_sent += data.length;
+}
+
 static void send_piece(struct relay *relay, struct channel *sink, size_t size)
 {
     struct slice piece = slice_take(buffer_view(&relay->cleared), size);
     if (relay->observer.sent && piece.length)
         relay->observer.sent(relay->observer.context, piece);
-    channel_send_data(sink, piece);
+    relay_send(relay, sink, piece);
     buffer_drain(&relay->cleared, size);
 }
 

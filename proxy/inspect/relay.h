@@ -33,12 +33,13 @@ struct relay_observer {
     void *context;
 };
 
-/* Safe to release as {0}. Its users read the first four members, and may set the next five. */
+/* Safe to release as {0}. Its users read the first four members, and may set the next six. */
 struct relay {
     struct buffer cleared; /* what the guard has passed, and is not yet sent on */
     bool ended;            /* `cleared` is the last of the body */
     struct http_head *trailers;
     uint64_t bytes_read;
+    uint64_t bytes_sent;      /* that a sink has been given */
     bool is_paused;           /* relay_pump sends no data; whoever clears this wakes the owner */
     struct relay_part part;   /* set before the first step, with no framer, on a committed guard */
     struct slot_watch *slots; /* is fed what is cleared from then on; may be NULL */
@@ -82,6 +83,8 @@ void relay_describe(struct relay *relay, struct http_head *head);
 MUST_CHECK enum relay_status relay_pump(struct relay *relay, struct channel *sink);
 /* Sends and empties `cleared`, whatever the credit. */
 void relay_send_cleared(struct relay *relay, struct channel *sink);
+/* Sends and counts a part of the body that the caller holds by itself. */
+void relay_send(struct relay *relay, struct channel *sink, struct slice data);
 /* Frees `cleared`, which the caller has sent by itself. */
 void relay_drop_cleared(struct relay *relay);
 

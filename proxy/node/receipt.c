@@ -162,7 +162,7 @@ static bool kept_credentials_back(const struct audit_request *request)
     bool has_secret = false;
     for (size_t i = 0; i < request->finding_count; i++)
         has_secret = has_secret || is_of_kind(&request->findings[i], FINDING_SECRET);
-    return !request->begun || (request->reason == REASON_SECRET_LEAK && !has_secret);
+    return !request->has_left || (request->reason == REASON_SECRET_LEAK && !has_secret);
 }
 
 /* SECTION_COUNT for a finding that gets no line, such as a placeholder in a body. */
@@ -172,13 +172,13 @@ static enum section section_of(const struct audit_request *request,
     if (is_of_kind(finding, FINDING_CREDENTIAL))
         return kept_credentials_back(request) ? SECTION_CREDENTIALS_REFUSED
                                               : SECTION_CREDENTIALS_SENT;
-    if (is_of_kind(finding, FINDING_SHORT_SECRET) && request->begun)
+    if (is_of_kind(finding, FINDING_SHORT_SECRET) && request->has_left)
         return SECTION_SHORT_SECRETS_SENT;
     if (!is_of_kind(finding, FINDING_SECRET))
         return SECTION_COUNT;
     if (slice_starts_with(slice_of(finding->where), SLICE("response")))
         return SECTION_RESPONSES_MASKED;
-    bool refused = !request->begun || request->reason == REASON_SECRET_LEAK;
+    bool refused = !request->has_left || request->reason == REASON_SECRET_LEAK;
     return refused ? SECTION_LEAKS_REFUSED : SECTION_LEAKS_MASKED;
 }
 

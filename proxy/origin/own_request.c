@@ -68,6 +68,7 @@ static void send_request(struct own_request *request)
     channel_send_head(request->channel, &head);
     channel_send_data(request->channel, request->body);
     channel_send_end(request->channel, NULL);
+    request->record.has_left = true;
     request->record.bytes_up = request->body.length;
 }
 
@@ -129,6 +130,7 @@ void own_request_end(struct own_request *request, enum reason reason, const char
     record->verdict = reason ? VERDICT_FAILED : VERDICT_ALLOWED;
     record->reason = reason;
     record->detail = detail;
+    record->secret_count = record->has_left ? record->secret_count : 0;
     record->bytes_down = buffer_length(&request->answer);
     record->duration_ms = (uint64_t)(clock_steady_ms() - request->started_ms);
     if (request->is_recorded)

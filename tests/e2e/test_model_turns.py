@@ -162,6 +162,20 @@ def test_a_long_turn_arrives_unchanged(cli, connect, origin):
     assert turns_of(cli, 1)[0]["bytes_up"] == len(message)
 
 
+def test_a_turn_counts_its_bytes_once_and_only_if_it_is_sent(cli, connect, origin):
+    cli("deny", "api.test", "--action", "model:large")
+    socket = connect()
+    socket.send("text", message := create(instructions="x" * 10_000))
+    assert last_event(socket)["type"] == "response.completed"
+    socket.send("text", create("large"))
+    assert last_event(socket)["error"]["code"] == "rule_denied"
+    sent, refused = turns_of(cli, 2)
+    assert (sent["bytes_up"], refused["bytes_up"], refused["secrets"]) == (len(message), 0, [])
+    framing = cli.record(id=sent["turn_of"])
+    assert framing["bytes_up"] < 20
+    assert framing["bytes_down"] < sent["bytes_down"]
+
+
 def test_only_so_many_turns_are_open_at_once(cli, connect, origin):
     release = threading.Event()
     origin.before_event = lambda _: release.wait(PATIENCE)

@@ -148,7 +148,7 @@ static void a_credential_counts_as_sent_unless_it_was_surely_kept_back(void **st
     static const struct {
         enum verdict verdict;
         enum reason reason;
-        bool begun;
+        bool has_left;
         size_t finding_count;
         const char *label;
     } cases[] = {
@@ -163,7 +163,7 @@ static void a_credential_counts_as_sent_unless_it_was_surely_kept_back(void **st
         note(receipt, "https://a.test/",
              (struct audit_request){.verdict = cases[i].verdict,
                                     .reason = cases[i].reason,
-                                    .begun = cases[i].begun,
+                                    .has_left = cases[i].has_left,
                                     .findings = both,
                                     .finding_count = cases[i].finding_count});
         assert_mentions(printed(receipt), cases[i].label);
@@ -174,7 +174,7 @@ static void no_flood_hides_a_leak_or_a_credential(void **state)
 {
     (void)state;
     SCOPED(receipt_free) struct receipt *receipt = start((struct receipt_options){0});
-    struct audit_request sent = {.verdict = VERDICT_ALLOWED, .begun = true, .finding_count = 1};
+    struct audit_request sent = {.verdict = VERDICT_ALLOWED, .has_left = true, .finding_count = 1};
     for (int i = 0; i < 2 * COUNTER_MAP_ROWS_MAX; i++) {
         char url[64];
         char kind[64];
