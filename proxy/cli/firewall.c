@@ -10,6 +10,9 @@
 
 static const struct cli_option interface_option = {
     "interface", "IF", .help = "Where agents' packets arrive; 'tap*' covers several"};
+static const struct cli_option address_option = {
+    "address", "ADDR", .repeats = true,
+    .help = "The gateway's, if IF does not have it; or one for IPv6"};
 static const struct cli_option proxy_port_option = {
     "proxy-port", "PORT", .repeats = true,
     .help = "That of serve --listen; by default " DEFAULT_PROXY_PORT};
@@ -70,11 +73,18 @@ static bool read_links(struct call *call, struct firewall *firewall)
         return call_misuse(call, "give --interface, where the agents' packets arrive");
     if (!firewall_set_interface(firewall, slice_of(interface), &call->error))
         return call_blame(call, &interface_option);
+    for (size_t i = 0; i < call_count(call, &address_option); i++) {
+        if (!firewall_add_address(firewall, slice_of(call_value_at(call, &address_option, i)),
+                                  &call->error))
+            return call_blame(call, &address_option);
+    }
     for (size_t i = 0; i < call_count(call, &pin_option); i++) {
         if (!firewall_add_pin(firewall, slice_of(call_value_at(call, &pin_option, i)),
                               &call->error))
             return call_blame(call, &pin_option);
     }
+    if (*firewall->address6 && firewall->pin_count)
+        return call_misuse(call, "a port with a --pin passes only IPv4, so give no IPv6 --address");
     return !firewall->shared || !firewall->pin_count ||
            call_misuse(call, "give --pin or --shared, not both");
 }
@@ -104,8 +114,9 @@ const struct command firewall_command = {
     .details = "For the host or gateway, never the agent's own computer. Ports 80, 443 and 53\n"
                "are redirected to coatcheck, its own port is open, and all else is dropped.",
     .example = "coatcheck firewall --interface tap0 | sudo nft -f -",
-    .options = OPTIONS(&interface_option, &proxy_port_option, &transparent_port_option,
-                       &dns_port_option, &pin_option, &shared_option, &dhcp_option, &undo_option),
+    .options =
+        OPTIONS(&interface_option, &address_option, &proxy_port_option, &transparent_port_option,
+                &dns_port_option, &pin_option, &shared_option, &dhcp_option, &undo_option),
     .run = run_firewall,
     .remote = {.place = PLACE_ANYWHERE},
 };

@@ -1,11 +1,16 @@
 #include "proxy/sandbox/firewall.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
 
 /* A bit of the packet's mark, by which the bridge's table vouches for a source address. */
 #define VOUCHED "0x00200000"
+/* A bit of the connection's mark, which says that append_address_test() has redirected it. */
+#define TESTED "0x00400000"
+/* Global and unique local addresses, as in is_routable(). */
+#define ROUTABLE_IPV6 "{ 2000::/3, fc00::/7 }"
 
 static bool is_plain_name(struct slice name)
 {
@@ -31,6 +36,27 @@ bool firewall_set_interface(struct firewall *firewall, struct slice name, struct
     return (is_plain_name(stem) &&
             slice_to_string(name, firewall->interface, sizeof firewall->interface)) ||
            bad_name(name, error);
+}
+
+static bool is_routable(const struct ip *ip)
+{
+    if (!ip_is_v4(ip))
+        return (ip->bytes[0] & 0xe0) == 0x20 || (ip->bytes[0] & 0xfe) == 0xfc;
+    uint8_t first = ip->bytes[12];
+    return first != 0 && first != 127 && first < 224;
+}
+
+bool firewall_add_address(struct firewall *firewall, struct slice text, struct error *error)
+{
+    struct ip ip;
+    if (!ip_parse(text, &ip) || !is_routable(&ip))
+        return error_set(error, "'%.*s' is not a routable address, as 192.0.2.1 and fd00::1 are",
+                         SLICE_ARGS(text));
+    char *address = ip_is_v4(&ip) ? firewall->address4 : firewall->address6;
+    if (*address)
+        return error_set(error, "give at most one for IPv4 and one for IPv6");
+    ip_format(&ip, address);
+    return true;
 }
 
 bool firewall_add_pin(struct firewall *firewall, struct slice text, struct error *error)
@@ -80,29 +106,89 @@ static void begin_chain(struct buffer *out, const char *name, const char *hook,
                   hook, firewall->interface);
 }
 
+/* Without it no IPv6 packet can be addressed. Routers' advertisements are not among it. */
+static void append_neighbour_discovery(struct buffer *out)
+{
+    buffer_append_text(out, "        icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert }"
+                            " ip6 hoplimit 255 accept\n");
+}
+
 static void append_source_checks(struct buffer *out, const struct firewall *firewall)
 {
     begin_chain(out, "sources", "filter hook prerouting priority raw", firewall);
-    buffer_append_text(out, "        meta nfproto != ipv4 counter drop\n");
+    if (!*firewall->address6)
+        buffer_append_text(out, "        meta nfproto != ipv4 counter drop\n");
     if (firewall->dhcp)
         buffer_append_text(out, "        ip saddr 0.0.0.0 udp dport 67 accept\n");
-    buffer_append_text(out, "        fib saddr . iif oif missing counter drop"
-                            " comment \"an address from elsewhere\"\n");
     if (!firewall->shared)
         buffer_append_text(out, "        meta iifkind \"bridge\" meta mark & " VOUCHED
                                 " == 0 counter drop comment \"a bridge port with no --pin\"\n");
-    buffer_append_text(out, "    }\n");
+    if (*firewall->address6) {
+        append_neighbour_discovery(out);
+        /* Every link has a route to every link-local address, so any agent could use any. */
+        buffer_append_text(out, "        ip6 saddr != " ROUTABLE_IPV6 " counter drop\n");
+    }
+    buffer_append_text(out, "        fib saddr . iif oif missing counter drop"
+                            " comment \"an address from elsewhere\"\n"
+                            "    }\n");
+}
+
+/*
+ * Where interfaces share an address, `fib daddr . iif` calls it local only on the first of them.
+ * A redirect does read the interface's own first address, so it serves as the test: the kernel
+ * sets the status `dnat` only if that differs from the address that was dialled.
+ */
+static void append_address_test(struct buffer *out, uint16_t port)
+{
+    buffer_printf(out,
+                  "        meta nfproto ipv4 tcp dport %u fib daddr . iif type != local"
+                  " ct mark set ct mark | " TESTED " redirect\n",
+                  port);
+}
+
+/* `action` is a statement that lacks only its port. */
+static void append_redirects_to(struct buffer *out, const char *family, const char *action,
+                                const struct firewall *firewall)
+{
+    buffer_printf(out,
+                  "        meta nfproto %s tcp dport { 80, 443 } %s:%u\n"
+                  "        meta nfproto %s meta l4proto { tcp, udp } th dport 53 %s:%u\n",
+                  family, action, firewall->transparent_port, family, action, firewall->dns_port);
 }
 
 /* It comes before the usual priority, at which Docker and libvirt have their own. */
 static void append_redirects(struct buffer *out, const struct firewall *firewall)
 {
+    char action[sizeof "dnat ip6 to []" + IP_TEXT_SIZE];
     begin_chain(out, "redirects", "nat hook prerouting priority dstnat - 10", firewall);
-    buffer_printf(out,
-                  "        tcp dport { 80, 443 } redirect to :%u\n"
-                  "        meta l4proto { tcp, udp } th dport 53 redirect to :%u\n"
-                  "    }\n",
-                  firewall->transparent_port, firewall->dns_port);
+    if (*firewall->address4) {
+        snprintf(action, sizeof action, "dnat ip to %s", firewall->address4);
+        append_redirects_to(out, "ipv4", action, firewall);
+    } else {
+        append_redirects_to(out, "ipv4", "redirect to ", firewall);
+        for (size_t i = 0; i < firewall->proxy_port_count; i++)
+            append_address_test(out, firewall->proxy_ports[i]);
+    }
+    if (*firewall->address6) {
+        snprintf(action, sizeof action, "dnat ip6 to [%s]", firewall->address6);
+        append_redirects_to(out, "ipv6", action, firewall);
+    }
+    buffer_append_text(out, "    }\n");
+}
+
+static void append_proxy_port(struct buffer *out, uint16_t port, const struct firewall *firewall)
+{
+    if (*firewall->address4) {
+        buffer_printf(out, "        ip daddr %s tcp dport %u accept\n", firewall->address4, port);
+    } else {
+        /* A connection that is older than the rules was never tested, and so has no mark. */
+        buffer_printf(out,
+                      "        meta nfproto ipv4 fib daddr . iif type local tcp dport %u accept\n"
+                      "        ct mark & " TESTED " != 0 tcp dport %u accept\n",
+                      port, port);
+    }
+    if (*firewall->address6)
+        buffer_printf(out, "        ip6 daddr %s tcp dport %u accept\n", firewall->address6, port);
 }
 
 static void append_input(struct buffer *out, const struct firewall *firewall)
@@ -112,13 +198,15 @@ static void append_input(struct buffer *out, const struct firewall *firewall)
                   "        ct direction reply ct state established accept"
                   " comment \"what the host began, such as ssh\"\n"
                   "        ct status dnat tcp dport %u accept\n"
-                  "        ct status dnat meta l4proto { tcp, udp } th dport %u accept\n",
+                  "        ct status dnat meta l4proto { tcp, udp } th dport %u accept\n"
+                  "        ct status dnat counter drop comment \"meant for another address\"\n",
                   firewall->transparent_port, firewall->dns_port);
     for (size_t i = 0; i < firewall->proxy_port_count; i++)
-        buffer_printf(out, "        fib daddr . iif type local tcp dport %u accept\n",
-                      firewall->proxy_ports[i]);
+        append_proxy_port(out, firewall->proxy_ports[i], firewall);
     if (firewall->dhcp)
-        buffer_append_text(out, "        udp sport 68 udp dport 67 accept\n");
+        buffer_append_text(out, "        meta nfproto ipv4 udp sport 68 udp dport 67 accept\n");
+    if (*firewall->address6)
+        append_neighbour_discovery(out);
     buffer_append_text(out, "        counter drop\n    }\n");
 }
 

@@ -20,6 +20,8 @@ struct firewall_pin {
 
 struct firewall {
     char interface[IF_NAMESIZE]; /* a final `*` matches any ending */
+    /* Where coatcheck listens. If empty, IPv4 goes to the interface's own, and IPv6 is dropped. */
+    char address4[IP_TEXT_SIZE], address6[IP_TEXT_SIZE];
     uint16_t proxy_ports[FIREWALL_PROXY_PORTS_MAX];
     size_t proxy_port_count;
     uint16_t transparent_port, dns_port;
@@ -32,6 +34,9 @@ struct firewall {
 /* Each refuses a name that could mean anything else in the rules. */
 MUST_CHECK bool firewall_set_interface(struct firewall *firewall, struct slice name,
                                        struct error *error);
+/* Takes one address of each family. */
+MUST_CHECK bool firewall_add_address(struct firewall *firewall, struct slice text,
+                                     struct error *error);
 /* `text` is PORT=ADDRESS. */
 MUST_CHECK bool firewall_add_pin(struct firewall *firewall, struct slice text, struct error *error);
 
