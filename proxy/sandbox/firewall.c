@@ -7,8 +7,9 @@
 
 /* A bit of the packet's mark, by which the bridge's table vouches for a source address. */
 #define VOUCHED "0x00200000"
-/* A bit of the connection's mark, which says that append_address_test() has redirected it. */
-#define TESTED "0x00400000"
+/* A bit of the connection's mark, for a redirect that may leave it as it was. */
+#define REDIRECTED "0x00400000"
+#define LOOKUP "meta l4proto { tcp, udp } th dport 53"
 /* Global and unique local addresses, as in is_routable(). */
 #define ROUTABLE_IPV6 "{ 2000::/3, fc00::/7 }"
 
@@ -142,7 +143,7 @@ static void append_address_test(struct buffer *out, uint16_t port)
 {
     buffer_printf(out,
                   "        meta nfproto ipv4 tcp dport %u fib daddr . iif type != local"
-                  " ct mark set ct mark | " TESTED " redirect\n",
+                  " ct mark set ct mark | " REDIRECTED " redirect\n",
                   port);
 }
 
@@ -152,7 +153,7 @@ static void append_redirects_to(struct buffer *out, const char *family, const ch
 {
     buffer_printf(out,
                   "        meta nfproto %s tcp dport { 80, 443 } %s:%u\n"
-                  "        meta nfproto %s meta l4proto { tcp, udp } th dport 53 %s:%u\n",
+                  "        meta nfproto %s " LOOKUP " %s:%u\n",
                   family, action, firewall->transparent_port, family, action, firewall->dns_port);
 }
 
@@ -161,6 +162,9 @@ static void append_redirects(struct buffer *out, const struct firewall *firewall
 {
     char action[sizeof "dnat ip6 to []" + IP_TEXT_SIZE];
     begin_chain(out, "redirects", "nat hook prerouting priority dstnat - 10", firewall);
+    /* A lookup that is already aimed at coatcheck's address and port gets no status `dnat`. */
+    if (firewall->dns_port == 53)
+        buffer_append_text(out, "        " LOOKUP " ct mark set ct mark | " REDIRECTED "\n");
     if (*firewall->address4) {
         snprintf(action, sizeof action, "dnat ip to %s", firewall->address4);
         append_redirects_to(out, "ipv4", action, firewall);
@@ -184,7 +188,7 @@ static void append_proxy_port(struct buffer *out, uint16_t port, const struct fi
         /* A connection that is older than the rules was never tested, and so has no mark. */
         buffer_printf(out,
                       "        meta nfproto ipv4 fib daddr . iif type local tcp dport %u accept\n"
-                      "        ct mark & " TESTED " != 0 tcp dport %u accept\n",
+                      "        ct mark & " REDIRECTED " != 0 tcp dport %u accept\n",
                       port, port);
     }
     if (*firewall->address6)
@@ -201,6 +205,8 @@ static void append_input(struct buffer *out, const struct firewall *firewall)
                   "        ct status dnat meta l4proto { tcp, udp } th dport %u accept\n"
                   "        ct status dnat counter drop comment \"meant for another address\"\n",
                   firewall->transparent_port, firewall->dns_port);
+    if (firewall->dns_port == 53)
+        buffer_append_text(out, "        ct mark & " REDIRECTED " != 0 " LOOKUP " accept\n");
     for (size_t i = 0; i < firewall->proxy_port_count; i++)
         append_proxy_port(out, firewall->proxy_ports[i], firewall);
     if (firewall->dhcp)

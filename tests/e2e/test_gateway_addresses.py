@@ -234,3 +234,11 @@ def test_a_shared_address_that_is_not_the_first_is_open_when_it_is_named(site):
     site.at = V4._replace(gateway=second)
     for vm in site.vms:
         assert site.answered(vm, {(second, 8877), (V4.gateway, 8877)}) == {(second, 8877)}
+
+
+@laid_out("taps", "ipv6-taps")
+def test_the_gateway_can_be_the_resolver_on_port_53_itself(site):
+    site.fence("--dns-port", "53")
+    resolvers = {(site.at.gateway, 53), (site.at.afar, 53)}
+    site.settle(site.vms[2])
+    assert site.answered(site.vms[2], resolvers) == resolvers
