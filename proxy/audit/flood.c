@@ -147,15 +147,20 @@ static void make_fold_key(struct audit_flood *flood, const struct flood_group *s
     }
 }
 
+uint64_t audit_flood_weight(const struct audit_request *request)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < request->action_count; i++)
+        bytes += strlen(request->actions[i]);
+    return 1 + bytes / ACTION_BYTES_PER_RECORD;
+}
+
 /* Takes the request's share of an allowance. False if nothing was left of that. */
 static bool take_share(uint64_t *used, uint64_t allowance, const struct audit_request *request)
 {
     if (*used >= allowance)
         return false;
-    size_t bytes = 0;
-    for (size_t i = 0; i < request->action_count; i++)
-        bytes += strlen(request->actions[i]);
-    *used += 1 + bytes / ACTION_BYTES_PER_RECORD;
+    *used += audit_flood_weight(request);
     return true;
 }
 
@@ -230,9 +235,10 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
     if (!sender)
         return true;
     bool is_others = strcmp(sender->key, OTHERS) == 0;
-    if (request->finding_count
-            ? admit_findings(flood, sender, request)
-            : !is_others && take_share(&sender->admitted, AUDIT_FLOOD_RECORDS_MAX, request))
+    uint64_t allowance =
+        AUDIT_FLOOD_RECORDS_MAX - MIN(request->records_owed, AUDIT_FLOOD_RECORDS_MAX);
+    if (request->finding_count ? admit_findings(flood, sender, request)
+                               : !is_others && take_share(&sender->admitted, allowance, request))
         return true;
 
     struct audit_request shown = *request;

@@ -27,6 +27,9 @@ struct audit_flood {
 
 void audit_flood_release(struct audit_flood *flood);
 
+/* How many records a line of this request counts as. */
+uint64_t audit_flood_weight(const struct audit_request *request);
+
 /* True if the request is to have a record of its own. Otherwise it has been counted. */
 bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *request,
                        int64_t steady_ms);

@@ -258,12 +258,17 @@ static void add_question(struct json_writer *json, const struct audit_request *r
         add_name(json, "turn_of", request->turn_of);
 }
 
-static void add_secrets_and_findings(struct json_writer *json, const struct audit_request *request)
+static void add_secrets(struct json_writer *json, const char *key, const char *const *names,
+                        size_t count)
 {
-    json_open(json, "secrets", '[');
-    for (size_t i = 0; i < request->secret_count && i < SECRETS_MAX; i++)
-        add_name(json, NULL, request->secrets[i]);
+    json_open(json, key, '[');
+    for (size_t i = 0; i < count && i < SECRETS_MAX; i++)
+        add_name(json, NULL, names[i]);
     json_close(json, ']');
+}
+
+static void add_findings(struct json_writer *json, const struct audit_request *request)
+{
     json_open(json, "findings", '[');
     for (size_t i = 0; i < request->finding_count && i < AUDIT_FINDINGS_MAX; i++) {
         if (buffer_length(json->out) > LISTS_END)
@@ -360,7 +365,8 @@ static void add_outcome(struct json_writer *json, const struct audit_request *re
     add_name(json, "verdict", VERDICT_NAMES[request->verdict]);
     add_name(json, "reason", reason_name(request->reason));
     add_known_number(json, "status", request->status);
-    add_secrets_and_findings(json, request);
+    add_secrets(json, "secrets", request->secrets, request->secret_count);
+    add_findings(json, request);
     add_actions(json, request);
     if (request->call)
         add_call(json, request->call);
@@ -370,11 +376,35 @@ static void add_outcome(struct json_writer *json, const struct audit_request *re
     add_detail(json, request->detail);
 }
 
+static void record_release(struct buffer *body, const struct audit_request *request)
+{
+    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(AUDIT_DETAIL_MAX);
+    buffer_printf(&detail, "agent=%s secrets=", request->agent);
+    for (size_t i = 0; i < request->secret_count; i++)
+        buffer_printf(&detail, "%s%s", i ? "," : "", request->secrets[i]);
+    if (request->subject)
+        buffer_printf(&detail, " subject=%s", request->subject);
+    const struct audit_change change = {AUDIT_RELEASE_ACTION, "request", request->id,
+                                        buffer_string(&detail), request->decided_by};
+    audit_record_change(body, &change, clock_wall_ms());
+    body->failed |= detail.failed;
+}
+
 void audit_record_begin(struct buffer *body, const struct audit_request *request)
 {
+    if (request->hold == AUDIT_RELEASED) {
+        record_release(body, request);
+        return;
+    }
     struct json_writer json = start(body, AUDIT_KIND_BEGIN, request->id, request->time_ms);
     add_question(&json, request);
-    add_secrets_and_findings(&json, request);
+    bool is_held = request->hold == AUDIT_HELD;
+    if (is_held) {
+        json_bool(&json, "held", true);
+        add_secrets(&json, "held_secrets", request->secrets, request->secret_count);
+    }
+    add_secrets(&json, "secrets", request->secrets, is_held ? 0 : request->secret_count);
+    add_findings(&json, request);
     add_actions(&json, request);
 }
 
@@ -382,6 +412,9 @@ void audit_record_end(struct buffer *body, const struct audit_request *request)
 {
     struct json_writer json = audit_body_start(body, AUDIT_KIND_END);
     add_name(&json, "id", request->id);
+    /* Since its `begin`, it has been answered, and decided and masked by a later policy. */
+    if (request->hold != AUDIT_NEVER_HELD)
+        add_question(&json, request);
     add_outcome(&json, request);
 }
 

@@ -25,6 +25,13 @@ enum verdict {
     VERDICT_FAILED,
 };
 
+/* Whether a request has had to wait for a person. */
+enum audit_hold {
+    AUDIT_NEVER_HELD,
+    AUDIT_HELD,
+    AUDIT_RELEASED, /* a person has let it go, and nothing else stands in its way */
+};
+
 struct audit_finding {
     const char *kind;
     const char *secret; /* may be NULL */
@@ -66,6 +73,7 @@ struct audit_request {
     bool uninspected; /* a tunnel, relayed without looking */
     const char *rule;
     const char *decided_by; /* the person who answered an `ask` */
+    enum audit_hold hold;
     const char *const *secrets;
     size_t secret_count;
     const char *const *actions; /* as far as they are known */
@@ -82,6 +90,7 @@ struct audit_request {
     size_t finding_count;
     uint64_t bytes_up, bytes_down, duration_ms;
     const struct audit_call *call; /* NULL unless it was a call to a model, and was sent */
+    uint64_t records_owed; /* by its agent, whose allowance in a flood is that much smaller */
 
     /* The writer fills these in. */
     const char *run; /* see audit_join_run */
@@ -105,6 +114,9 @@ struct audit_change {
     const char *detail;
     const char *actor; /* who made it, as in proxy/admin/authority.h */
 };
+
+/* The action of the change that lets a held request go. Its name is the request's id. */
+#define AUDIT_RELEASE_ACTION "release"
 
 /* A `coatcheck run`. The caller has masked secrets in every text. */
 struct audit_run {
@@ -134,6 +146,11 @@ bool audit_target_mask(struct buffer *out, struct slice target);
 /* Its first finding of a real secret, or else of a credential, or else NULL. */
 const struct audit_finding *audit_request_leak(const struct audit_request *request);
 
+/*
+ * What must be in the log before a request goes any further. That is its `begin`, which for one
+ * that is held names no secret as put in. A request has only one `begin`, so the release of a held
+ * one is a `change`, which names those secrets and the person.
+ */
 void audit_record_begin(struct buffer *body, const struct audit_request *request);
 void audit_record_end(struct buffer *body, const struct audit_request *request);
 /* Beginning and end in one. */

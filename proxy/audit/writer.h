@@ -86,7 +86,10 @@ struct audit_observer {
 /* Before any request is recorded. */
 void audit_observe(struct audit_writer *writer, struct audit_observer observer);
 
-/* True once the kernel has the record. If false, the request must not be sent. */
+/*
+ * True once the kernel has the record. If false, the request must be neither held nor sent. For one
+ * that is held, it is called again on its release: see audit_record_begin.
+ */
 MUST_CHECK bool audit_begin(struct audit_writer *writer, const struct audit_request *request);
 /* The outcome of a request that audit_begin recorded. It reaches the file within a second. */
 void audit_end(struct audit_writer *writer, const struct audit_request *request);

@@ -216,6 +216,8 @@ static void add_request(struct buffer *row, const cJSON *record)
     }
     if (cJSON_IsFalse(cJSON_GetObjectItemCaseSensitive(record, "inspected")))
         buffer_append_text(row, "  [not inspected]");
+    if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(record, "held")))
+        buffer_append_text(row, "  [held]");
     if (slice_equal(audit_json_text(record, "rule"), SLICE(RULE_WATCH)))
         buffer_append_text(row, "  [watched]");
     add_findings(row, record);

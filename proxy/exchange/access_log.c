@@ -1,6 +1,7 @@
 /* The audit record of an exchange, made from the agent's copy with real secrets masked. */
 #include <sys/param.h>
 
+#include "proxy/audit/flood.h"
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/exchange/lookup.h"
@@ -100,6 +101,7 @@ static bool draft_record(struct exchange *exchange, const struct turn_log *turn,
         .rule = decision->rule[0] ? decision->rule : NULL,
         .other_methods = decision->other_methods.text,
         .decided_by = log->decided_by,
+        .hold = turn ? AUDIT_NEVER_HELD : log->hold,
         .secrets = decision->grant.secret_names,
         .secret_count = decision->grant.secret_count,
         .findings = draft->findings,
@@ -115,15 +117,24 @@ static enum step begin(struct exchange *exchange, const struct turn_log *turn, b
     SCOPED(draft_release) struct log_draft draft;
     if (!draft_record(exchange, turn, &draft))
         return stop_without_memory(exchange);
-    *begun = audit_begin(exchange->services->audit, &draft.record);
-    if (*begun)
-        return STEP_NEXT;
-    return stop_because(exchange, REASON_AUDIT_UNAVAILABLE,
-                        "The audit log cannot be written, and nothing is sent without a record");
+    if (!audit_begin(exchange->services->audit, &draft.record))
+        return stop_because(
+            exchange, REASON_AUDIT_UNAVAILABLE,
+            "The audit log cannot be written, and nothing is sent without a record");
+    *begun = true;
+    return STEP_NEXT;
+}
+
+enum step access_log_hold(struct exchange *exchange)
+{
+    exchange->log.hold = AUDIT_HELD;
+    return begin(exchange, NULL, &exchange->log.begun);
 }
 
 static enum step begin_record(struct exchange *exchange)
 {
+    if (exchange->log.hold == AUDIT_HELD)
+        exchange->log.hold = AUDIT_RELEASED;
     return begin(exchange, NULL, &exchange->log.begun);
 }
 
@@ -162,10 +173,16 @@ static void end(struct exchange *exchange, struct audit_request record, bool beg
         mask_or_clear(&rules, &detail);
         record.detail = buffer_length(&detail) ? buffer_string(&detail) : NULL;
     }
-    if (begun)
-        audit_end(exchange->services->audit, &record);
-    else
+    struct account *account = exchange->client->account;
+    if (!begun) {
+        record.records_owed = account ? account_owe_records(account, 0) : 0;
         audit_unsent(exchange->services->audit, &record);
+        return;
+    }
+    audit_end(exchange->services->audit, &record);
+    /* With no person to set the pace, an agent could write these two lines as fast as it likes. */
+    if (record.hold == AUDIT_HELD && !record.decided_by)
+        account_owe_records(account, 2 * audit_flood_weight(&record));
 }
 
 /* It is not inlined, so that other requests do not pay for clearing its draft. */

@@ -17,6 +17,8 @@ enum {
     REFUSALS_KEPT = 10,
     CAPTURES_AT_ONCE = 60,
     CAPTURE_INTERVAL_MS = 5 * 1000,
+    /* To pay off one record. That is a fifth of the pace at which refusals get records. */
+    RECORD_INTERVAL_MS = 50,
     /* Accounts with no connection stay only for their refusals. */
     DORMANT_MAX = 1024,
 };
@@ -28,6 +30,7 @@ struct account {
     size_t connections;
     struct budget sockets, memory;
     int64_t captures_paid_ms; /* when the ration is whole again */
+    int64_t records_paid_ms;  /* when it owes no more records */
     char *refusals[REFUSALS_KEPT];
     TAILQ_ENTRY(account) dormancy;
 };
@@ -186,6 +189,17 @@ bool account_may_capture(struct account *account)
 bool account_count_capture(struct account *account)
 {
     return draw_captures(account, 1);
+}
+
+uint64_t account_owe_records(struct account *account, uint64_t records)
+{
+    int64_t now_ms = clock_steady_ms();
+    pthread_mutex_lock(&account->accounts->lock);
+    int64_t owed_ms = account->records_paid_ms > now_ms ? account->records_paid_ms - now_ms : 0;
+    owed_ms += (int64_t)records * RECORD_INTERVAL_MS;
+    account->records_paid_ms = now_ms + owed_ms;
+    pthread_mutex_unlock(&account->accounts->lock);
+    return (uint64_t)owed_ms / RECORD_INTERVAL_MS;
 }
 
 void account_remember(struct account *account, struct slice refusal)

@@ -28,6 +28,12 @@ bool account_may_capture(struct account *account);
 /* False, and nothing is counted, if the ration is used up. */
 MUST_CHECK bool account_count_capture(struct account *account);
 
+/*
+ * A held request has its own lines in the log, which cannot be folded. So those of one that nobody
+ * answered are a debt, which the agent pays off with time. This adds `records`, and gives the debt.
+ */
+uint64_t account_owe_records(struct account *account, uint64_t records);
+
 /* Keeps the latest refusals, as the agent was told them, and appends them newest first. */
 void account_remember(struct account *account, struct slice refusal);
 void account_recall(struct account *account, struct buffer *out);

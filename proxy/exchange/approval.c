@@ -1,9 +1,15 @@
 /*
  * Holds a request that needs a person's approval: read its body, post what the person is to be
- * shown, and wait for the answer. All that is shown is masked and printable, as JSON.
+ * shown, record it, open it to answers, and wait. All that is shown is masked and printable, as
+ * JSON.
+ *
+ * The store decides between an answer and any other end of the wait. Before a request runs out of
+ * time or goes under a timed approval, it is closed there. An answer that came before that is
+ * followed, and one that comes after fails, so nobody is told that a lost answer has counted.
  */
 #include <stdio.h>
 
+#include "proxy/audit/flood.h"
 #include "proxy/audit/json.h"
 #include "proxy/audit/line.h"
 #include "proxy/base/clock.h"
@@ -19,8 +25,6 @@ enum {
     DECODING_STEPS_MAX = 64,
     /* A gRPC stream may send no more until it has been answered. */
     MESSAGES_TIMEOUT_MS = 2000,
-    /* For an answer that was being stored as the time ran out. */
-    GRACE_MS = 300,
     /* Of actions and their URLs. Escaped, it fits APPROVAL_SHOWN_MAX beside the largest head. */
     ACTION_BYTES_MAX = 96 * 1024,
 };
@@ -36,10 +40,11 @@ enum approval_extent {
 struct approval_wait {
     int64_t began_ms, deadline_ms; /* on the steady clock; 0 unless the request has had to wait */
     struct text_list asks;         /* the uids of the rules that held it then */
-    struct job *post, *look;
+    struct job *post, *open, *look, *close;
     struct webhook *webhook;
     bool is_announced;
-    uint64_t stamp; /* of the store, when it was last looked at */
+    bool was_overdue; /* when it was closed */
+    uint64_t stamp;   /* of the store, when it was last looked at */
     struct approval_answer answer;
     uint64_t generation; /* of a policy that is no older than the answer */
 };
@@ -294,24 +299,37 @@ static enum step hold_body(struct exchange *exchange, enum approval_extent *exte
     return step;
 }
 
-/* Nothing has named the request yet, so its record takes the id under which keyd has posted it. */
-static void announce(struct exchange *exchange, const struct ipc_approval *posted)
+/* About the request that has been posted. NULL without memory. */
+static struct job *ask_keyd(struct exchange *exchange, enum ipc_request_kind kind)
 {
-    struct approval_wait *wait = state_of(exchange);
-    const struct services *services = exchange->services;
-    slice_copy(exchange->log.id, slice_of(posted->id));
-    cJSON_SetValuestring(cJSON_GetObjectItemCaseSensitive(posted->shown, "id"), posted->id);
-    wait->is_announced = true;
-    if (services->approval_webhook) {
-        const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
-                                            exchange->list->pool, services->audit};
-        wait->webhook = webhook_start(&setup, posted->shown);
-    }
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(kind);
+    if (request)
+        slice_copy(request->approval.id, slice_of(exchange->log.id));
+    return exchange_ask(exchange, request);
+}
+
+/* `job` is NULL if it could not be started. */
+static enum step await_keyd(struct exchange *exchange, const struct job *job)
+{
+    if (!job)
+        return stop_without_memory(exchange);
+    const struct ipc_request *request = job_result(job);
+    if (!request)
+        return STEP_WAIT;
+    return request->succeeded
+               ? STEP_NEXT
+               : stop_because(exchange, REASON_OVERLOADED,
+                              "The request needs approval, and cannot wait for it: %s",
+                              request->error.text);
 }
 
 static enum step post(struct exchange *exchange)
 {
     struct approval_wait *wait = state_of(exchange);
+    if (account_owe_records(exchange->client->account, 0) >= AUDIT_FLOOD_RECORDS_MAX)
+        return stop_because(exchange, REASON_OVERLOADED,
+                            "The request needs approval, and cannot wait for it: too many of this "
+                            "agent's requests have just ended without an answer");
     if (!wait->post) {
         enum approval_extent extent = EXTENT_WHOLE;
         enum step step = hold_body(exchange, &extent);
@@ -320,19 +338,49 @@ static enum step post(struct exchange *exchange)
         SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_APPROVAL_POST);
         if (request && describe(exchange, extent, &request->approval))
             wait->post = exchange_ask(exchange, request);
-        if (!wait->post)
-            return stop_without_memory(exchange);
     }
-    const struct ipc_request *posted = job_result(wait->post);
-    if (!posted)
-        return STEP_WAIT;
-    if (!posted->succeeded)
-        return stop_because(exchange, REASON_OVERLOADED,
-                            "The request needs approval, and cannot wait for it: %s",
-                            posted->error.text);
-    if (!wait->is_announced)
-        announce(exchange, &posted->approval);
-    return STEP_NEXT;
+    return await_keyd(exchange, wait->post);
+}
+
+/* Nothing has named the request yet, so its record takes the id under which keyd has posted it. */
+static enum step record(struct exchange *exchange)
+{
+    const struct ipc_request *request = job_result(state_of(exchange)->post);
+    const struct ipc_approval *posted = &request->approval;
+    slice_copy(exchange->log.id, slice_of(posted->id));
+    cJSON_SetValuestring(cJSON_GetObjectItemCaseSensitive(posted->shown, "id"), posted->id);
+    return access_log_hold(exchange);
+}
+
+static void announce(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    const struct services *services = exchange->services;
+    wait->is_announced = true;
+    if (services->approval_webhook) {
+        const struct ipc_request *posted = job_result(wait->post);
+        const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
+                                            exchange->list->pool, services->audit};
+        wait->webhook = webhook_start(&setup, posted->approval.shown);
+    }
+}
+
+/* STEP_NEXT once a person can answer. By then the request is in the log. */
+static enum step open_to_answers(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    if (!wait->open) {
+        enum step step = post(exchange);
+        if (step == STEP_NEXT)
+            step = record(exchange);
+        if (step != STEP_NEXT)
+            return step;
+        wait->open = ask_keyd(exchange, IPC_APPROVAL_OPEN);
+    }
+    enum step step = await_keyd(exchange, wait->open);
+    if (step == STEP_NEXT && !wait->is_announced)
+        announce(exchange);
+    return step;
 }
 
 /* An answer is a commit, so there is nothing to look for while the store's stamp stays. */
@@ -350,10 +398,7 @@ static void look_for_answer(struct exchange *exchange)
     uint64_t stamp = ipc_stamp(exchange->services->ipc);
     if (wait->look || wait->answer.outcome != APPROVAL_PENDING || stamp == wait->stamp)
         return;
-    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_APPROVAL_LOOK);
-    if (request)
-        slice_copy(request->approval.id, slice_of(exchange->log.id));
-    wait->look = exchange_ask(exchange, request);
+    wait->look = ask_keyd(exchange, IPC_APPROVAL_LOOK);
     wait->stamp = wait->look ? stamp : 0;
 }
 
@@ -361,7 +406,9 @@ static void look_for_answer(struct exchange *exchange)
 static void withdraw(struct exchange *exchange)
 {
     struct approval_wait *wait = state_of(exchange);
+    job_free(&wait->open);
     job_free(&wait->look);
+    job_free(&wait->close);
     if (!wait->post)
         return;
     job_free(&wait->post);
@@ -394,35 +441,92 @@ static enum step let_go(struct exchange *exchange)
     return STEP_REWIND;
 }
 
-/* Only a person's decision ends the wait: an answer to this request, or an exemption for it. */
-static enum step follow_exemptions(struct exchange *exchange)
+/* Who has given a timed approval that covers the request, or NULL. */
+static const char *find_exemption(const struct exchange *exchange)
 {
-    const char *person = asks_find_exemption(exchange_policy(exchange), &exchange->decision.grant,
-                                             &exchange->request.question, clock_wall_ms(),
-                                             &state_of(exchange)->asks);
-    if (!person)
+    return asks_find_exemption(exchange_policy(exchange), &exchange->decision.grant,
+                               &exchange->request.question, clock_wall_ms(),
+                               &state_of(exchange)->asks);
+}
+
+static bool policy_is_as_new_as_answer(const struct exchange *exchange)
+{
+    return snapshot_generation(exchange_policy(exchange)) >= state_of(exchange)->generation;
+}
+
+static bool is_overdue(const struct exchange *exchange)
+{
+    return clock_steady_ms() > state_of(exchange)->deadline_ms;
+}
+
+static enum step stop_for_timeout(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_APPROVAL_TIMEOUT,
+                        "This request needs a person's approval, and none came in time");
+}
+
+static enum step follow_answer(struct exchange *exchange)
+{
+    const struct approval_answer *answer = &state_of(exchange)->answer;
+    exchange->log.decided_by = answer->person;
+    if (answer->outcome == APPROVAL_DENIED)
+        return stop_because(exchange, REASON_APPROVAL_DENIED, "A person refused this request");
+    return policy_is_as_new_as_answer(exchange) ? let_go(exchange) : STEP_WAIT;
+}
+
+static enum step follow_exemption(struct exchange *exchange)
+{
+    if (!policy_is_as_new_as_answer(exchange))
         return STEP_WAIT;
+    const char *person = find_exemption(exchange);
+    if (!person)
+        return stop_because(exchange, REASON_RULE_DENIED,
+                            "The timed approval for this request ended before it could be sent");
     struct approval_answer *answer = &state_of(exchange)->answer;
     (void)snprintf(answer->person, sizeof answer->person, "%s", person);
     exchange->log.decided_by = person[0] ? answer->person : NULL;
     return let_go(exchange);
 }
 
-static enum step follow_answer(struct exchange *exchange)
+static enum step close_to_answers(struct exchange *exchange)
 {
     struct approval_wait *wait = state_of(exchange);
-    look_for_answer(exchange);
+    if (!wait->close) {
+        wait->was_overdue = is_overdue(exchange);
+        wait->close = ask_keyd(exchange, IPC_APPROVAL_CLOSE);
+    }
+    enum step step = await_keyd(exchange, wait->close);
+    if (step != STEP_NEXT)
+        return step == STEP_FAILED && wait->was_overdue ? stop_for_timeout(exchange) : step;
+    const struct ipc_request *closed = job_result(wait->close);
+    wait->answer = closed->approval.answer;
+    wait->generation = closed->approval.generation;
     if (wait->answer.outcome != APPROVAL_PENDING)
-        exchange->log.decided_by = wait->answer.person;
-    if (wait->answer.outcome == APPROVAL_DENIED)
-        return stop_because(exchange, REASON_APPROVAL_DENIED, "A person refused this request");
-    if (wait->answer.outcome == APPROVAL_GIVEN)
-        return snapshot_generation(exchange_policy(exchange)) >= wait->generation ? let_go(exchange)
-                                                                                  : STEP_WAIT;
-    /* A no that came before the exemption stands. */
-    bool is_current = wait->stamp && !wait->look &&
-                      snapshot_generation(exchange_policy(exchange)) == wait->generation;
-    return is_current ? follow_exemptions(exchange) : STEP_WAIT;
+        return follow_answer(exchange);
+    return wait->was_overdue ? stop_for_timeout(exchange) : follow_exemption(exchange);
+}
+
+/* Only a person's decision lets it go: an answer to this request, or an exemption for it. */
+static enum step await_decision(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    if (!wait->close)
+        look_for_answer(exchange);
+    if (wait->answer.outcome != APPROVAL_PENDING)
+        return follow_answer(exchange);
+    return wait->close || is_overdue(exchange) || find_exemption(exchange)
+               ? close_to_answers(exchange)
+               : STEP_WAIT;
+}
+
+/*
+ * Elsewhere an HTTP/1 client that has closed its direction gets a moment for its answer. No person
+ * is that quick, and one who said yes would send a request that its client has given up.
+ */
+static bool client_has_left(const struct exchange *exchange)
+{
+    return channel_is_gone(exchange->client_channel) ||
+           channel_left_with_all(exchange->client_channel);
 }
 
 /* An exemption must last until the request goes, however slowly its body came. */
@@ -452,14 +556,13 @@ static enum step approve(struct exchange *exchange)
             exchange->log.decided_by = person;
         return STEP_NEXT;
     }
-    enum step step = post(exchange);
+    if (wait->post && client_has_left(exchange))
+        return stop_because(exchange, REASON_CLIENT_GONE, "The client left before an answer came");
+    enum step step = open_to_answers(exchange);
     if (step == STEP_NEXT)
-        step = follow_answer(exchange);
-    if (step == STEP_WAIT && wait->answer.outcome == APPROVAL_PENDING &&
-        clock_steady_ms() > wait->deadline_ms + GRACE_MS)
-        return stop_because(exchange, REASON_APPROVAL_TIMEOUT,
-                            "This request needs a person's approval, and none came in time");
-    return step;
+        return await_decision(exchange);
+    return step == STEP_WAIT && !wait->open && is_overdue(exchange) ? stop_for_timeout(exchange)
+                                                                    : step;
 }
 
 static enum step review(struct exchange *exchange)

@@ -69,6 +69,7 @@ struct access_log {
     char id[AUDIT_ID_SIZE]; /* empty for what gets no record */
     int64_t time_ms, started_ms;
     bool begun;
+    enum audit_hold hold;
     bool has_sent_head; /* on any try; only with that do its secrets leave */
     uint64_t bytes_up;  /* the most that any try has sent, of those that are over */
     uint64_t turn_bytes_up, turn_bytes_down; /* which the records of its turns count instead */
@@ -312,6 +313,8 @@ enum step token_response_withhold(struct exchange *exchange, const char *problem
 /* access_log.c: the audit record. */
 /* Masks the line by the present policy. What is masked stays so, even if its secret is removed. */
 void access_log_mask_line(struct exchange *exchange);
+/* Begins the record of a request that is about to wait for a person. */
+enum step access_log_hold(struct exchange *exchange);
 /* Before the origin's channel is closed: counts what this try has sent. */
 void access_log_end_try(struct exchange *exchange);
 /* Completes the record, or writes the only one of a request that never left. */

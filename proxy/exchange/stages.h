@@ -39,7 +39,7 @@
     /* What an allowed request may still wait for, or fail at. */                                  \
     ROW(STAGE_CAPTURE_QUOTA, capture_quota_stage) /* capture.c: tokens can be stored */            \
     ROW(STAGE_TOKEN_REPLY, token_reply_stage)     /* local.c: answer an SDK's token request */     \
-    ROW(STAGE_APPROVE, approve_stage)             /* approval.c: after a yes, back to DECIDE */    \
+    ROW(STAGE_APPROVE, approve_stage)             /* approval.c: record, wait; back to DECIDE */   \
     ROW(STAGE_METER, meter_stage)                 /* metering.c: --rate, --uses and --tokens */    \
     ROW(STAGE_LOG_BEGIN, log_begin_stage)         /* access_log.c: no record, no request */        \
     ROW(STAGE_MINT, mint_stage)                   /* minting.c: get short-lived tokens */          \

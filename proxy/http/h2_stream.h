@@ -60,7 +60,7 @@ struct h2_stream {
     struct {
         struct buffer data;
         struct http_head *trailers;
-        size_t charged; /* the part of the stream's charge that is for `data` */
+        size_t charged;          /* the part of the stream's charge that is for `data` */
         uint64_t given, written; /* of data: by the exchange, and to the connection */
         bool begun, ended;
         bool head_written; /* to the stream; until then, a request waits in nghttp2's queue */

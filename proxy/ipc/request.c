@@ -408,6 +408,8 @@ static const struct ipc_format {
     [IPC_NOTE_REALM] = {IPC_CHANNEL_STATE, ask_notes, .release = release_notes},
     [IPC_APPROVAL_POST] = {IPC_CHANNEL_STATE, ask_post, wire_approval_id, release_approval,
                            BUFFER(approval.body, APPROVAL_BODY_MAX)},
+    [IPC_APPROVAL_OPEN] = {IPC_CHANNEL_STATE, .ask = wire_approval_id},
+    [IPC_APPROVAL_CLOSE] = {IPC_CHANNEL_STATE, wire_approval_id, .answer = answer_look},
     [IPC_APPROVAL_LOOK] = {IPC_CHANNEL_STATE, wire_approval_id, .answer = answer_look},
     [IPC_APPROVAL_TIDY] = {.channel = IPC_CHANNEL_STATE},
     [IPC_RENEWAL_BEGIN] = {IPC_CHANNEL_STATE, ask_renewal_begin, answer_renewal_begin,

@@ -61,8 +61,13 @@ enum ipc_request_kind {
     /* Notes which hosts have returned secrets (returned_by.h), or a registry's realm (realms.h). */
     IPC_NOTE_RETURNS,
     IPC_NOTE_REALM,
-    /* Lets a request wait for a person; looks for the answer; clears away what no longer waits. */
+    /*
+     * Stores a request that needs a person; opens it to answers, or closes it; looks for the
+     * answer; clears away what no longer waits.
+     */
     IPC_APPROVAL_POST,
+    IPC_APPROVAL_OPEN,
+    IPC_APPROVAL_CLOSE,
     IPC_APPROVAL_LOOK,
     IPC_APPROVAL_TIDY,
     /* From the first to the second, no other thread or process can renew the same secret. */
@@ -234,13 +239,13 @@ struct approval_answer {
 };
 
 struct ipc_approval {
-    /* To post. The request then waits for as long as this one lives. */
+    /* To post. The request is then stored for as long as this one lives. */
     cJSON *shown;       /* what the person sees, masked and with no body: see docs/approvals.md */
     struct buffer body; /* masked, but not printable; it is released once it is posted */
     /* What a timed approval would cover. It is kept apart, since `shown` has it masked. */
     char destination[EXEMPTION_DESTINATION_SIZE];
 
-    /* The answer to posting, and what to look for. It has only its time from the id in `shown`. */
+    /* The answer to posting, which names it from then on. Only its time is from `shown`. */
     char id[AUDIT_ID_SIZE];
     struct approval_answer answer;
     uint64_t generation; /* of a policy that is no older than the answer */

@@ -7,6 +7,7 @@
 
 #include "proxy/api/api.h"
 #include "proxy/audit/files/open.h"
+#include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/keyd/announce.h"
 #include "proxy/keyd/consoles.h"
@@ -258,8 +259,6 @@ static bool post_approval(struct session *session, struct ipc_request *request)
         may_speak_for(session, approval_text(approval->shown, "agent"), &request->error) &&
         approval_post(session->state.home, approval, &lock, &request->error);
     (void)give_fd(request, lock);
-    if (is_posted && session->keyd->setup.announces_approvals)
-        announce_waiting(approval->shown);
     return is_posted;
 }
 
@@ -268,6 +267,21 @@ static bool look_for_answer(struct session *session, struct ipc_request *request
     struct ipc_approval *approval = &request->approval;
     return approval_look(session->state.home, approval->id, &approval->answer,
                          &approval->generation, &request->error);
+}
+
+/* What closing then finds is the last word, since no answer can follow it. */
+static bool open_or_close_approval(struct session *session, struct ipc_request *request)
+{
+    const struct home *home = session->state.home;
+    struct error *error = &request->error;
+    bool opens = request->kind == IPC_APPROVAL_OPEN;
+    SCOPED(json_free) cJSON *shown = approval_get_posted(home, request->approval.id, error);
+    if (!shown || !may_speak_for(session, approval_text(shown, "agent"), error) ||
+        !approval_set_open(home, request->approval.id, opens, error))
+        return false;
+    if (opens && session->keyd->setup.announces_approvals)
+        announce_waiting(shown);
+    return opens || look_for_answer(session, request);
 }
 
 static bool tidy_approvals(struct session *session, struct ipc_request *request)
@@ -341,6 +355,8 @@ static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_reque
     [IPC_NOTE_RETURNS] = take_notes,
     [IPC_NOTE_REALM] = take_notes,
     [IPC_APPROVAL_POST] = post_approval,
+    [IPC_APPROVAL_OPEN] = open_or_close_approval,
+    [IPC_APPROVAL_CLOSE] = open_or_close_approval,
     [IPC_APPROVAL_LOOK] = look_for_answer,
     [IPC_APPROVAL_TIDY] = tidy_approvals,
     [IPC_RENEWAL_BEGIN] = begin_renewal,

@@ -16,6 +16,11 @@
 #define BODY "body"
 #define DESTINATION "destination"
 #define ANSWER "answer"
+#define STATE "state"
+
+/* A lease with no state is open: during an upgrade, the older server writes none. */
+#define STATE_OPEN SLICE("open")
+#define STATE_CLOSED SLICE("closed")
 
 enum {
     ANSWER_MAX = 1024,
@@ -64,6 +69,7 @@ static bool read_answer(struct store_txn *txn, const char *id, struct approval_a
 
 struct approval_listing {
     struct store_txn *txn;
+    bool takes_closed;
     cJSON *waiting;
 };
 
@@ -74,17 +80,22 @@ static bool gather(void *context, struct slice text, struct error *error)
     if (!shown)
         return error_no_memory(error);
     struct approval_answer answer;
-    if (!read_answer(listing->txn, approval_text(shown, "id"), &answer, error))
+    SCOPED(buffer_release) struct buffer state = BUFFER_UP_TO(ANSWER_MAX);
+    const char *id = approval_text(shown, "id");
+    if (!read_answer(listing->txn, id, &answer, error) ||
+        !lease_get(listing->txn, id, STATE, &state, error))
         return false;
-    if (answer.outcome == APPROVAL_PENDING && !is_overdue(shown) &&
+    bool is_wanted = listing->takes_closed || !slice_equal(buffer_view(&state), STATE_CLOSED);
+    if (is_wanted && answer.outcome == APPROVAL_PENDING && !is_overdue(shown) &&
         cJSON_AddItemToArray(listing->waiting, shown))
         shown = NULL;
     return true;
 }
 
-static cJSON *list_waiting(const struct home *home, struct store_txn *txn, struct error *error)
+static cJSON *list_unanswered(const struct home *home, struct store_txn *txn, bool takes_closed,
+                              struct error *error)
 {
-    struct approval_listing listing = {txn, cJSON_CreateArray()};
+    struct approval_listing listing = {txn, takes_closed, cJSON_CreateArray()};
     if (!listing.waiting)
         error_no_memory(error);
     else if (!lease_each(home, txn, SHOWN, gather, &listing, error))
@@ -96,7 +107,7 @@ cJSON *approval_find_waiting(const struct home *home, struct store_txn *txn, con
                              bool *is_gone, struct error *error)
 {
     *is_gone = false;
-    SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
+    SCOPED(json_free) cJSON *waiting = list_unanswered(home, txn, false, error);
     cJSON *shown = NULL;
     cJSON_ArrayForEach (shown, waiting) {
         if (slice_equal_nocase(audit_json_text(shown, "id"), slice_of(id)))
@@ -119,7 +130,7 @@ static bool count_lease(void *count, struct slice text, struct error *error)
 static bool check_room(const struct home *home, struct store_txn *txn, struct slice agent,
                        struct error *error)
 {
-    SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
+    SCOPED(json_free) cJSON *waiting = list_unanswered(home, txn, true, error);
     if (!waiting || !lease_each(home, txn, DESTINATION, count_lease, &(size_t){0}, error))
         return false;
     int of_agent = 0;
@@ -227,8 +238,28 @@ bool approval_post(const struct home *home, struct ipc_approval *approval, int *
            check_room(home, txn, audit_json_text(shown, "agent"), error) &&
            lease_lock(home, id, lock, error) &&
            lease_put(txn, id, SHOWN, buffer_view(&text), error) &&
+           lease_put(txn, id, STATE, STATE_CLOSED, error) &&
            lease_put(txn, id, DESTINATION, slice_of(destination), error) &&
            (!body.length || lease_put(txn, id, BODY, body, error)) && store_commit(&txn, error);
+}
+
+cJSON *approval_get_posted(const struct home *home, const char *id, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
+    if (!txn || !lease_get(txn, id, SHOWN, &text, error))
+        return NULL;
+    cJSON *shown = cJSON_Parse(buffer_string(&text));
+    if (!shown)
+        error_set(error, "no request was posted with that id");
+    return shown;
+}
+
+bool approval_set_open(const struct home *home, const char *id, bool is_open, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
+    return txn && lease_put(txn, id, STATE, is_open ? STATE_OPEN : STATE_CLOSED, error) &&
+           store_commit(&txn, error);
 }
 
 bool approval_tidy(const struct home *home, struct error *error)
@@ -240,7 +271,7 @@ bool approval_tidy(const struct home *home, struct error *error)
 cJSON *approval_list(const struct home *home, struct error *error)
 {
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
-    return txn ? list_waiting(home, txn, error) : NULL;
+    return txn ? list_unanswered(home, txn, false, error) : NULL;
 }
 
 cJSON *approval_find(const struct home *home, const char *id, bool *is_gone, struct error *error)

@@ -18,9 +18,17 @@ enum {
     APPROVALS_PER_AGENT_MAX = 16,
 };
 
-/* It gives the request a new id, also in what is shown. That waits until `*lock` is closed. */
+/*
+ * It gives the request a new id, also in what is shown, and keeps it until `*lock` is closed. The
+ * request starts out closed, so that its holder can record it before anyone learns of it.
+ */
 MUST_CHECK bool approval_post(const struct home *home, struct ipc_approval *approval, int *lock,
                               struct error *error);
+/* What is shown of a request that was posted, open or not, without its body; or NULL. */
+MUST_CHECK cJSON *approval_get_posted(const struct home *home, const char *id, struct error *error);
+/* Only an open request waits: a closed one is in no list, and takes no answer. */
+MUST_CHECK bool approval_set_open(const struct home *home, const char *id, bool is_open,
+                                  struct error *error);
 /* Clears away what no longer waits. */
 MUST_CHECK bool approval_tidy(const struct home *home, struct error *error);
 

@@ -64,6 +64,10 @@ def test_no_answer_in_time(cli, agent, serve, origin):
     client = Client(serve("--approval-timeout", "1s"), agent)
     assert client.post(PAY).outcome == (403, "approval_timeout")
     assert (cli.json("approval", "list"), origin.connections) == ([], [])
+    record = cli.record(reason="approval_timeout", held=True)
+    assert cli.records() == [record]
+    for verb in ("allow", "deny"):
+        cli("approval", verb, record["id"], status=1)
 
 
 def test_deny_beats_ask_which_matches_as_broadly(cli, client, origin, denied):

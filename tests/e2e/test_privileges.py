@@ -606,9 +606,16 @@ def test_keyd_posts_no_approval_that_covers_more_than_it_shows(cli, worker, agen
 
 def test_a_worker_cannot_put_another_request_under_an_id_that_was_shown(cli, worker, agent):
     own, probe = reference(cli, "agents", agent.name), worker()
-    probe.ask(*posting(own))
+
+    def post_and_open(**members):
+        [given] = re.findall(rb"[0-9a-z]{26}", probe.ask(*posting(own, **members)))
+        assert given.decode() not in cli("approval", "list").stdout
+        probe.ask("APPROVAL_OPEN", given.decode())
+
+    assert "no request was posted" in probe.refusal("APPROVAL_OPEN", "0" * 26)
+    post_and_open()
     [first] = cli.json("approval", "list")
-    probe.ask(*posting(own, id=first["id"].upper()))
+    post_and_open(id=first["id"].upper())
     ids = {each["id"].lower() for each in cli.json("approval", "list")}
     assert len(ids - {"0" * 26}) == 2
 

@@ -12,9 +12,11 @@ static const char *const REQUEST_FIELDS[] = {
     "secrets", "findings", "actions",  "bytes_up", "bytes_down", "duration_ms",
 };
 static const char *const OPTIONAL_FIELDS[] = {
-    "inspected", "path_truncated", "detail",  "count",           "reasons", "decided_by",
-    "run",       "other_methods",  "turn_of", "actions_omitted", "usage",   "estimated_tokens",
-    "steps",     "steps_omitted",  "subject",
+    "inspected",    "path_truncated",  "detail",  "count",
+    "reasons",      "decided_by",      "run",     "other_methods",
+    "turn_of",      "actions_omitted", "usage",   "estimated_tokens",
+    "steps",        "steps_omitted",   "subject", "held",
+    "held_secrets",
 };
 static const char *const ENVELOPE_FIELDS[] = {"written", "seq", "hash"};
 

@@ -90,6 +90,8 @@ def sessions():
     shown |= {"agent_uid": uid("bot"), "host": "http://a.test:80", "url": "http://a.test/"}
     yield [
         step(STATE, "APPROVAL_POST", json.dumps(shown).encode(), b"body", shown["host"]),
+        step(STATE, "APPROVAL_OPEN", shown["id"]),
+        step(STATE, "APPROVAL_CLOSE", shown["id"]),
         step(STATE, "APPROVAL_LOOK", shown["id"]),
         step(STATE, "APPROVAL_TIDY"),
         query("GET", "/metrics", "", ""),

@@ -275,6 +275,16 @@ static void a_flood_is_folded_for_its_sender_alone(void **state)
     assert_true(audit_flood_admit(&flood, &request, 6000));
 }
 
+static void what_a_sender_owes_comes_off_its_allowance(void **state)
+{
+    (void)state;
+    SCOPED(audit_flood_release) struct audit_flood flood = {0};
+    const struct audit_request request = {.agent = "loud",
+                                          .records_owed = AUDIT_FLOOD_RECORDS_MAX - 3};
+    for (int i = 0; i < 5; i++)
+        assert_int_equal(audit_flood_admit(&flood, &request, 0), i < 3);
+}
+
 static void past_every_bound_a_folded_record_still_names_its_secret(void **state)
 {
     (void)state;
@@ -411,6 +421,7 @@ int main(void)
         cmocka_unit_test(stamps_carry_their_time),
         cmocka_unit_test(a_change_names_its_actor),
         cmocka_unit_test(a_flood_is_folded_for_its_sender_alone),
+        cmocka_unit_test(what_a_sender_owes_comes_off_its_allowance),
         cmocka_unit_test(past_every_bound_a_folded_record_still_names_its_secret),
         cmocka_unit_test(failed_logins_do_not_use_up_the_allowance_of_the_agent_that_they_name),
         cmocka_unit_test(many_sources_neither_fill_the_disk_nor_silence_agents),
