@@ -29,7 +29,7 @@ static const char *const KIND_NAMES[] = {
     [AUDIT_KIND_REQUEST] = "request", [AUDIT_KIND_CHANGE] = "change",
     [AUDIT_KIND_GAP] = "gap",         [AUDIT_KIND_FILE] = "file",
     [AUDIT_KIND_CLOSE] = "close",     [AUDIT_KIND_CHECKPOINT] = "checkpoint",
-    [AUDIT_KIND_RUN] = "run",
+    [AUDIT_KIND_RUN] = "run",         [AUDIT_KIND_RELEASE] = "release",
 };
 
 static const char CROCKFORD[] = "0123456789abcdefghjkmnpqrstvwxyz";

@@ -44,6 +44,7 @@ enum audit_kind {
     AUDIT_KIND_CHECKPOINT,
     AUDIT_KIND_CLOSE,
     AUDIT_KIND_RUN,
+    AUDIT_KIND_RELEASE, /* of a held request; it overrides the `begin` until there is an `end` */
 };
 
 /* A file of the log, CHAIN-NUMBER.jsonl. A chain's files are numbered from 1. */

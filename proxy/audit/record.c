@@ -376,28 +376,25 @@ static void add_outcome(struct json_writer *json, const struct audit_request *re
     add_detail(json, request->detail);
 }
 
-static void record_release(struct buffer *body, const struct audit_request *request)
+/* Since its `begin`, a held request has been answered, and decided and masked by a later policy. */
+static struct json_writer start_sequel(struct buffer *body, enum audit_kind kind,
+                                       const struct audit_request *request)
 {
-    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(AUDIT_DETAIL_MAX);
-    buffer_printf(&detail, "agent=%s secrets=", request->agent);
-    for (size_t i = 0; i < request->secret_count; i++)
-        buffer_printf(&detail, "%s%s", i ? "," : "", request->secrets[i]);
-    if (request->subject)
-        buffer_printf(&detail, " subject=%s", request->subject);
-    const struct audit_change change = {AUDIT_RELEASE_ACTION, "request", request->id,
-                                        buffer_string(&detail), request->decided_by};
-    audit_record_change(body, &change, clock_wall_ms());
-    body->failed |= detail.failed;
+    struct json_writer json = audit_body_start(body, kind);
+    add_name(&json, "id", request->id);
+    if (request->hold != AUDIT_NEVER_HELD)
+        add_question(&json, request);
+    return json;
 }
 
 void audit_record_begin(struct buffer *body, const struct audit_request *request)
 {
-    if (request->hold == AUDIT_RELEASED) {
-        record_release(body, request);
-        return;
-    }
-    struct json_writer json = start(body, AUDIT_KIND_BEGIN, request->id, request->time_ms);
-    add_question(&json, request);
+    bool is_release = request->hold == AUDIT_RELEASED;
+    struct json_writer json = is_release
+                                  ? start_sequel(body, AUDIT_KIND_RELEASE, request)
+                                  : start(body, AUDIT_KIND_BEGIN, request->id, request->time_ms);
+    if (!is_release)
+        add_question(&json, request);
     bool is_held = request->hold == AUDIT_HELD;
     if (is_held) {
         json_bool(&json, "held", true);
@@ -410,11 +407,7 @@ void audit_record_begin(struct buffer *body, const struct audit_request *request
 
 void audit_record_end(struct buffer *body, const struct audit_request *request)
 {
-    struct json_writer json = audit_body_start(body, AUDIT_KIND_END);
-    add_name(&json, "id", request->id);
-    /* Since its `begin`, it has been answered, and decided and masked by a later policy. */
-    if (request->hold != AUDIT_NEVER_HELD)
-        add_question(&json, request);
+    struct json_writer json = start_sequel(body, AUDIT_KIND_END, request);
     add_outcome(&json, request);
 }
 

@@ -115,9 +115,6 @@ struct audit_change {
     const char *actor; /* who made it, as in proxy/admin/authority.h */
 };
 
-/* The action of the change that lets a held request go. Its name is the request's id. */
-#define AUDIT_RELEASE_ACTION "release"
-
 /* A `coatcheck run`. The caller has masked secrets in every text. */
 struct audit_run {
     char id[AUDIT_ID_SIZE]; /* from audit_new_id; that of its first record too */
@@ -148,8 +145,7 @@ const struct audit_finding *audit_request_leak(const struct audit_request *reque
 
 /*
  * What must be in the log before a request goes any further. That is its `begin`, which for one
- * that is held names no secret as put in. A request has only one `begin`, so the release of a held
- * one is a `change`, which names those secrets and the person.
+ * that is held names no secret as put in; and then its `release`, which names those and the person.
  */
 void audit_record_begin(struct buffer *body, const struct audit_request *request);
 void audit_record_end(struct buffer *body, const struct audit_request *request);

@@ -216,7 +216,7 @@ static void add_request(struct buffer *row, const cJSON *record)
     }
     if (cJSON_IsFalse(cJSON_GetObjectItemCaseSensitive(record, "inspected")))
         buffer_append_text(row, "  [not inspected]");
-    if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(record, "held")))
+    if (audit_json_is_true(record, "held"))
         buffer_append_text(row, "  [held]");
     if (slice_equal(audit_json_text(record, "rule"), SLICE(RULE_WATCH)))
         buffer_append_text(row, "  [watched]");

@@ -16,35 +16,7 @@ static void append_meaning(struct buffer *out, const char *before, struct slice 
         buffer_printf(out, "%s%s", before, meaning);
 }
 
-/* Until a held request ends, only the change that released it tells that it may have been sent. */
-static bool append_hold(struct buffer *out, const struct home *home, const cJSON *record,
-                        struct error *error)
-{
-    struct audit_query query = {.name = audit_json_text(record, "id").data};
-    if (audit_id_time(slice_of(query.name), &query.since_ms))
-        query.since_ms -= AUDIT_CLOCK_STEP_MAX_MS;
-    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
-    for (;;) {
-        SCOPED(json_free) cJSON *change = NULL;
-        if (!reader || !audit_reader_next(reader, &change, error))
-            return false;
-        if (!change) {
-            buffer_append_text(out, "\nIt was held for approval, and has not been sent. It still "
-                                    "waits, or the proxy was killed.");
-            return true;
-        }
-        if (slice_equal(audit_json_text(change, "action"), SLICE(AUDIT_RELEASE_ACTION))) {
-            append_meaning(out, "\n", audit_json_text(record, "verdict"));
-            buffer_append_text(out, "\nIt had been held, and was released");
-            record_append_text(out, " by ", change, "actor");
-            record_append_text(out, ": ", change, "detail");
-            return true;
-        }
-    }
-}
-
-static bool append_summary(struct buffer *out, const struct home *home, const cJSON *record,
-                           struct error *error)
+static void append_summary(struct buffer *out, const cJSON *record)
 {
     struct slice agent = audit_json_text(record, "agent");
     struct slice method = audit_json_text(record, "method");
@@ -54,14 +26,13 @@ static bool append_summary(struct buffer *out, const struct home *home, const cJ
     buffer_append_byte(out, ' ');
     record_append_url(out, record);
     struct slice verdict = audit_json_text(record, "verdict");
-    if (!slice_equal(verdict, SLICE("incomplete")) ||
-        !cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(record, "held")))
+    if (slice_equal(verdict, SLICE("incomplete")) && record_is_unanswered(record))
+        buffer_append_text(out, "\nIt was held for approval, and has not been sent. It still "
+                                "waits, or the proxy was killed.");
+    else
         append_meaning(out, "\n", verdict);
-    else if (!append_hold(out, home, record, error))
-        return false;
     append_meaning(out, " ", audit_json_text(record, "reason"));
     buffer_append_text(out, "\n\n");
-    return true;
 }
 
 static void append_plain(struct buffer *out, const cJSON *value)
@@ -126,9 +97,8 @@ static bool run_show(struct call *call)
         append_json(&call->json_text, record);
         return call_print(call);
     }
-    if (slice_equal(audit_json_text(record, "kind"), SLICE("request")) &&
-        !append_summary(&call->text, home, record, &call->error))
-        return false;
+    if (slice_equal(audit_json_text(record, "kind"), SLICE("request")))
+        append_summary(&call->text, record);
     return output_text(&call->text, &call->error) && print_fields(record, &call->error);
 }
 

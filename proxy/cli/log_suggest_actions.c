@@ -3,23 +3,18 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/log_suggest.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/record_text.h"
 
 #define COMMAND(name) SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(OUTPUT_MAX)
 
 /* Limits */
-
-static bool was_never_approved(const cJSON *record)
-{
-    return cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(record, "held")) &&
-           !audit_json_text(record, "decided_by").length;
-}
 
 bool suggest_limit(void *context, const struct past_request *request, struct error *error)
 {
     struct suggest_ctx *ctx = context;
     const struct agent *agent = snapshot_agent(ctx->snapshot, request->agent);
     if (!request->actions.count || (!agent && !agent_name_is_ephemeral(request->agent)) ||
-        was_never_approved(request->record) ||
+        record_is_unanswered(request->record) ||
         slice_equal(audit_json_text(request->record, "verdict"), SLICE("refused")))
         return true;
     COMMAND(command);

@@ -131,3 +131,8 @@ const char *record_meaning(struct slice word)
     }
     return NULL;
 }
+
+bool record_is_unanswered(const cJSON *record)
+{
+    return audit_json_is_true(record, "held") && !audit_json_text(record, "decided_by").length;
+}

@@ -17,3 +17,5 @@ bool record_has_actions(const cJSON *record);
 
 /* A sentence that explains a verdict or a reason, or NULL. */
 const char *record_meaning(struct slice word);
+/* Whether a request was held for approval, and nobody has decided on it. */
+bool record_is_unanswered(const cJSON *record);

@@ -68,7 +68,7 @@ class Bench:
         self.measure(title, WHOLE_VIEW, statement)
 
     def check_total(self, since: str) -> None:
-        """The period slides, and nothing is added: so the page's count can be only a little more."""
+        """The period slides and nothing is added, so the page's count is at most a little more."""
         shown = int(self.browser.texts("#traffic-totals dd")[0].replace(",", ""))
         groups = json.loads(self.output("log", "stats", "--json", "--since", since))
         counted = sum(group["requests"] for group in groups)

@@ -9,6 +9,7 @@ import pytest
 from support import PATIENCE, random_text, wait_for
 from support.api import Api
 from support.approvals import waiting
+from support.cli import without_cursors
 from support.client import Client
 from support.clock import Clock
 from support.console import Console
@@ -95,9 +96,14 @@ def test_promise_5_a_release_is_in_the_log_before_it_is_sent(cli, client, secret
 
     person = cli.record(kind="change", action="allow")["actor"]
     for each in held:
-        [release] = cli.records(kind="change", action="release", name=each["id"])
-        assert (release["actor"], release["detail"]) == (person, "agent=builder secrets=API_KEY")
-        assert f"released by {person}: {release['detail']}" in cli("log", "show", each["id"]).stdout
+        record = cli.json("log", "show", each["id"])
+        assert (record["verdict"], record["secrets"]) == ("incomplete", ["API_KEY"])
+        assert record["decided_by"] == person
+        assert "has not been sent" not in cli("log", "show", each["id"]).stdout
+    selected = ("--secret", "API_KEY", "--verdict", "incomplete")
+    assert cli.records(*selected) == cli.records() == without_cursors(fed(cli))
+    [group] = cli.json("log", "stats", "--by", "secret", *selected)
+    assert (group["secret"], group["requests"]) == ("API_KEY", 2)
     assert ids_of(cli.records()) == ids_of(held)
     cli("log", "verify")
 

@@ -4,8 +4,9 @@
 #include "proxy/audit/files/query.h"
 
 /*
- * From a record's first line and any `end`. `*record` belongs to the caller. It stays NULL if the
- * query does not accept it, or if its first line is empty or damaged. The time is not judged.
+ * From a record's first line and any `end` or `release`. `*record` belongs to the caller. It stays
+ * NULL if the query does not accept it, or if its first line is empty or damaged. The time is not
+ * judged.
  */
 MUST_CHECK bool audit_assemble(const struct audit_query *query, struct slice start_text,
                                struct slice end_text, cJSON **record, bool *is_damaged,

@@ -190,15 +190,22 @@ static bool sweep(struct audit_feed *feed, struct feed_chain *chain, struct erro
         return (position->open && !chain->unended.is_earliest && !is_given) ||
                end_sweep(feed, chain, error);
     }
-    struct feed_line begin = {.place = chain->unended.begins[chain->unended_passed++].place};
+    struct audit_begin unended = chain->unended.begins[chain->unended_passed++];
+    struct feed_line begin = {.place = unended.place};
     if (begin.place.offset < position->sweep.offset)
         return true;
     position->sweep.offset = begin.place.offset;
     position->open -= position->open && position->open != AUDIT_OPEN_UNKNOWN;
-    if (audit_source_read(&chain->source, &file, &position->sweep.offset, &begin.text, error) !=
-        AUDIT_READ_LINE)
-        return error_set(error, "the log changed while it was read; try again");
-    return settle(feed, chain, &begin, SLICE(""), error);
+    enum audit_read read =
+        audit_source_read(&chain->source, &file, &position->sweep.offset, &begin.text, error);
+    struct slice release = SLICE("");
+    file.number = unended.release.file;
+    if (read == AUDIT_READ_LINE && file.number)
+        read = audit_source_read(&feed->pairing.source, &file, &unended.release.offset, &release,
+                                 error);
+    return read == AUDIT_READ_LINE
+               ? settle(feed, chain, &begin, release, error)
+               : error_set(error, "the log changed while it was read; try again");
 }
 
 /* Lines. */

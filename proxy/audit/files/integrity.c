@@ -126,7 +126,8 @@ static bool judge_line(struct integrity_walk *walk, struct audit_place place, bo
         *integrity = AUDIT_ALTERED;
         return true;
     }
-    bool is_unended = line.kind == AUDIT_KIND_BEGIN && !has_end;
+    bool is_unended =
+        line.kind == AUDIT_KIND_RELEASE || (line.kind == AUDIT_KIND_BEGIN && !has_end);
     return judge_later_lines(walk, is_unended ? UNENDED_REACH : 0, integrity, error);
 }
 

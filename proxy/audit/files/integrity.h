@@ -21,7 +21,7 @@ extern const char *const audit_integrity_names[];
 struct audit_record_lines {
     struct audit_name chain;
     struct audit_place start;
-    struct audit_place end; /* no place unless it is a request with an `end` */
+    struct audit_place end; /* no place unless it is a request with an `end` or a `release` */
 };
 
 MUST_CHECK bool audit_integrity_check(const struct home *home,

@@ -199,17 +199,21 @@ static bool note_begin(struct audit_unended *unended, const struct pairing_pass 
     return true;
 }
 
-static void note_end(struct audit_unended *unended, struct slice text)
+static void note_end(struct audit_unended *unended, const struct pairing_pass *pass)
 {
     char id[AUDIT_ID_LENGTH + 1];
-    if (audit_kind_of(text) != AUDIT_KIND_END ||
-        !slice_to_string(audit_line_id(text), id, sizeof id))
+    enum audit_kind kind = audit_kind_of(pass->text);
+    if ((kind != AUDIT_KIND_END && kind != AUDIT_KIND_RELEASE) ||
+        !slice_to_string(audit_line_id(pass->text), id, sizeof id))
         return;
     size_t index = index_for(unended, id);
     if (index == unended->count || strcmp(unended->begins[index].id, id) != 0)
         return;
     struct audit_begin *at = &unended->begins[index];
-    memmove(at, at + 1, (--unended->count - index) * sizeof *at);
+    if (kind == AUDIT_KIND_RELEASE)
+        at->release = pass->place;
+    else
+        memmove(at, at + 1, (--unended->count - index) * sizeof *at);
 }
 
 /* A file's span reaches back to the oldest request that ends in it. */
@@ -238,7 +242,7 @@ bool audit_pairing_list_unended(struct audit_pairing *pairing, const struct audi
             unended->count = 0;
             unended->is_earliest = true;
         }
-        note_end(unended, pass.text);
+        note_end(unended, &pass);
         if (audit_kind_of(pass.text) == AUDIT_KIND_BEGIN && !note_begin(unended, &pass, error))
             return false;
     }
@@ -249,7 +253,7 @@ bool audit_pairing_list_unended(struct audit_pairing *pairing, const struct audi
         if (!may_end_any(&pass, unended))
             continue;
         for (pass_enter(&pass, pass.file.number); unended->count && pass_next(&pass, error);)
-            note_end(unended, pass.text);
+            note_end(unended, &pass);
     }
     if (unended->count)
         qsort(unended->begins, unended->count, sizeof *unended->begins, compare_places);

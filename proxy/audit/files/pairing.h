@@ -17,6 +17,7 @@ struct audit_pairing {
 struct audit_begin {
     char id[AUDIT_ID_LENGTH + 1];
     struct audit_place place;
+    struct audit_place release; /* no place unless it was held, and then let go */
 };
 
 /* It owns `begins`. */

@@ -251,5 +251,6 @@ bool audit_query_may_accept(const struct audit_query *query, struct slice start,
     bool wants_incomplete = slice_equal(slice_of(query->verdict), SLICE("incomplete"));
     return may_mention(query->secret, start, end) && may_mention(query->reason, start, end) &&
            (!query->action_count || may_mention("actions", start, end)) &&
-           ((wants_incomplete && !end.length) || may_mention(query->verdict, start, end));
+           ((wants_incomplete && audit_kind_of(end) != AUDIT_KIND_END) ||
+            may_mention(query->verdict, start, end));
 }

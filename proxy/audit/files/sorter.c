@@ -208,6 +208,13 @@ static struct audit_line_ref line_ref_new(const struct audit_sorter *sorter, str
     return (struct audit_line_ref){place, copy, text.length};
 }
 
+static void line_ref_release(const struct audit_sorter *sorter, struct audit_line_ref *line)
+{
+    sorter->listing->bytes_copied -= line->length;
+    free(line->copy);
+    *line = (struct audit_line_ref){.place = line->place};
+}
+
 /* No end can follow the death or the exit of the writer that began the request. */
 static bool note_ends(struct audit_sorter *sorter, enum audit_kind kind, struct slice text,
                       struct audit_place place, struct error *error)
@@ -218,14 +225,16 @@ static bool note_ends(struct audit_sorter *sorter, enum audit_kind kind, struct 
     if (audit_line_parts_writers(text))
         stop_awaiting(sorter);
     char id[AUDIT_ID_LENGTH + 1];
-    if (kind != AUDIT_KIND_END || !sorter->awaited ||
+    if ((kind != AUDIT_KIND_END && kind != AUDIT_KIND_RELEASE) || !sorter->awaited ||
         !copy_member(audit_line_id(text), id, sizeof id))
         return true;
     uint32_t slot = *find_slot(sorter, id);
     if (slot && sorter->items[slot - 1].awaits_end) {
-        sorter->items[slot - 1].end = line_ref_new(sorter, text, place);
-        sorter->items[slot - 1].awaits_end = false;
-        sorter->awaited--;
+        struct audit_item *item = &sorter->items[slot - 1];
+        line_ref_release(sorter, &item->end);
+        item->end = line_ref_new(sorter, text, place);
+        item->awaits_end = kind == AUDIT_KIND_RELEASE;
+        sorter->awaited -= !item->awaits_end;
     }
     return true;
 }
@@ -359,9 +368,8 @@ bool audit_sorter_peek(struct audit_sorter *sorter, const char **time, struct er
 static void pop(struct audit_sorter *sorter)
 {
     struct audit_item *item = &sorter->items[sorter->next++];
-    sorter->listing->bytes_copied -= item->start.length + item->end.length;
-    free(item->start.copy);
-    free(item->end.copy);
+    line_ref_release(sorter, &item->start);
+    line_ref_release(sorter, &item->end);
     sorter->last_taken = *item;
     if (audit_place_compare(item->start.place, sorter->ceiling) > 0)
         sorter->ceiling = item->start.place;

@@ -46,7 +46,8 @@ export function authority({ scheme, host, port }) {
 }
 
 /** @param {Entry} entry */
-export function badge({ kind, verdict, reason }) {
+export function badge({ kind, verdict, reason, held, decided_by }) {
+  if (verdict === "incomplete" && held && !decided_by) return element("span", "badge", "held");
   const mood = VERDICTS.find((known) => known === verdict) ?? "";
   return element("span", `badge ${mood}`, reason ?? verdict ?? kind);
 }

@@ -66,6 +66,7 @@ function details(entry) {
     ["Folder", entry.folder],
     ["Preset", entry.preset],
     ["Secrets", secrets.length > 0 && element("span", "", ...secrets)],
+    ["Asked to send", words.listOf(entry.held_secrets).join(", ")],
     ["Findings", words.findingsText(entry)],
     ["Also counted as", words.listOf(entry.other_methods).join(", ")],
     ["Protocol", entry.inspected === false ? "A tunnel, not inspected" : entry.protocol],

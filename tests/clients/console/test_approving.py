@@ -20,6 +20,7 @@ def test_a_held_request_is_decided_by_a_click(cli, client, secret, origin, page)
     page.await_text(".approval", f"POST {PAY}")
     assert (page.text(".approval .body"), page.text(".approval .secret")) == (MARKUP, "API_KEY")
     assert (origin.connections, page.count("img")) == ([], 1)  # The logo.
+    page.await_text("#records .badge", "held")
     wait_for(lambda: page.title == "(1) coatcheck")
     page.click(".approval .allow")
     assert wire.read_response().outcome == (200, None)
