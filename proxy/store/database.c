@@ -26,6 +26,7 @@ enum {
     PAUSE_MS = 5,
     RESERVE_MIN = 256 * 1024,
     RESERVE_MAX = 16 * 1024 * 1024,
+    ROOM_FOR_LOG = 256 * 1024,
     LOCK_PAGE_SIZE = 4096,
 };
 
@@ -419,14 +420,6 @@ static off_t size_of_reserve(const struct database_txn *txn)
     return (off_t)MIN(RESERVE_MIN + meta.ms_leaf_pages * meta.ms_psize, RESERVE_MAX);
 }
 
-static void take_reserve(int fd, off_t size)
-{
-    struct stat file;
-    while (size >= RESERVE_MIN / 4 && fstat(fd, &file) == 0 &&
-           fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, size) != 0 && errno == ENOSPC)
-        size /= 2;
-}
-
 /* The caller holds the writers' lock, which keeps the file's length. */
 static bool free_reserve(int fd)
 {
@@ -438,6 +431,19 @@ static bool has_less_room(int fd, off_t size)
 {
     struct statvfs disk;
     return fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize < (uint64_t)size;
+}
+
+/*
+ * It leaves the log some room. Otherwise it could take all that a pruning has just freed, and no
+ * request would be served again. Only what this commit has itself given up is taken back in full.
+ */
+static void take_reserve(int fd, off_t size, bool was_freed)
+{
+    for (struct stat file; size >= RESERVE_MIN / 4 && fstat(fd, &file) == 0; size /= 2) {
+        if ((was_freed || !has_less_room(fd, size + ROOM_FOR_LOG)) &&
+            (fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, size) == 0 || errno != ENOSPC))
+            return;
+    }
 }
 
 bool database_is_short_of_room(const struct database_txn *txn)
@@ -460,11 +466,10 @@ bool database_commit(struct database_txn **txn, bool may_revoke, struct error *e
     int fd = -1;
     (void)mdb_env_get_fd((*txn)->database->env, &fd);
     off_t reserve = size_of_reserve(*txn);
-    if (may_revoke && needs_room_for_holes(fd, reserve))
-        (void)free_reserve(fd);
+    bool was_freed = may_revoke && needs_room_for_holes(fd, reserve) && free_reserve(fd);
     const struct database_txn ended = **txn;
     int code = txn_commit(*txn);
-    take_reserve(fd, reserve);
+    take_reserve(fd, reserve, was_freed);
     database_abort(txn);
     if (ended.concerns_servers)
         change_counter_raise(&ended.database->counter, ended.gives_notice);

@@ -124,6 +124,17 @@ def test_a_disk_that_something_else_filled_is_pruned(disk, cli, agent, other, se
     verify_both_ways(cli, key)
 
 
+def test_the_store_leaves_a_little_new_room_to_the_log(disk, cli, agent, other, serve):
+    """The store's smallest reserve would fit, and no pruning could then take that back."""
+    take_the_stores_room(disk)
+    ballast = disk / "ballast"
+    os.truncate(ballast, ballast.stat().st_size - (80 << 10))
+    cli("allow", "a-commit.test")
+    client = Client(serve(), agent)
+    with client.tunnel("other.test") as wire:
+        assert {wire.ask(target=LONG, host="other.test").status for _ in range(16)} == {200}
+
+
 def test_newer_records_and_a_linked_copy_outlast_it(disk, cli, agent, other, serve):
     client = Client(serve("--log-file-size", "8K"), agent)
     write_files(cli, client, 3)
