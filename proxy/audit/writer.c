@@ -32,7 +32,7 @@ struct audit_writer {
     struct audit_mark synced; /* what the disk is known to have */
     uint64_t anchored_size;   /* what the catalog knows of that */
     int64_t retry_due_ms, sync_due_ms, anchor_due_ms;
-    bool reported_failing;
+    struct error reported; /* the failure that stderr was last told of; empty once it is over */
 
     /* Held only briefly. Changing the appender's file takes both locks. */
     pthread_mutex_t lock;
@@ -99,14 +99,17 @@ static void provide_file(struct audit_writer *writer)
     }
 }
 
-/* Writes a signed line of this kind, if there is anything to sign, and says where the file ends. */
+/*
+ * Writes a signed line of this kind, if there is anything to sign, and says where the file ends. A
+ * writer that is failing tries one anyway, since no request may come to show that it can go on.
+ */
 static struct audit_mark sign(struct audit_writer *writer, enum audit_kind kind)
 {
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_body_start(&body, kind);
     HOLD(writer, lock);
     struct audit_appender *appender = &writer->appender;
-    bool due = appender->unsigned_lines || kind == AUDIT_KIND_CLOSE;
+    bool due = appender->unsigned_lines || appender->failing || kind == AUDIT_KIND_CLOSE;
     bool written = due && !body.failed && audit_appender_write(appender, buffer_view(&body));
     return (struct audit_mark){
         .size = appender->file.size,
@@ -162,11 +165,11 @@ static void report_health(struct audit_writer *writer)
     const bool failing = writer->appender.failing;
     const struct error failure = writer->appender.failure;
     pthread_mutex_unlock(&writer->lock);
-    if (failing && !writer->reported_failing)
+    if (failing && !text_equal(failure.text, writer->reported.text))
         text_notice("the audit log cannot be written, so requests are refused: %s", failure.text);
-    else if (!failing && writer->reported_failing)
+    else if (!failing && writer->reported.text[0])
         text_notice("the audit log is being written again");
-    writer->reported_failing = failing;
+    writer->reported = failing ? failure : (struct error){0};
 }
 
 static bool is_due(int64_t *due_ms, int64_t now_ms, int64_t interval_ms)
@@ -259,6 +262,12 @@ bool audit_has_file(struct audit_writer *writer, struct error *error)
 {
     HOLD(writer, lock);
     return !writer->appender.unusable || error_set(error, "%s", writer->appender.failure.text);
+}
+
+bool audit_is_failing(struct audit_writer *writer)
+{
+    HOLD(writer, lock);
+    return writer->appender.failing;
 }
 
 void audit_rotate_at(struct audit_writer *writer, uint64_t size)

@@ -71,6 +71,8 @@ MUST_CHECK struct audit_writer *audit_writer_new(const struct audit_backend *bac
                                                  struct error *error);
 /* False, with the reason, while the writer has no file that it can use. */
 MUST_CHECK bool audit_has_file(struct audit_writer *writer, struct error *error);
+/* Whether its last try failed. It looks at its file each second, and tries again by itself. */
+bool audit_is_failing(struct audit_writer *writer);
 /* Writes and signs what is left. */
 void audit_close(struct audit_writer **writer);
 

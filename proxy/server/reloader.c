@@ -41,7 +41,8 @@ struct reloader {
     /* These are that thread's alone. */
     struct snapshot *snapshot; /* the last that loaded */
     bool is_outdated;
-    bool has_all; /* that keyd has sent, so that the changes alone will do */
+    struct error reported; /* why, as stderr was last told */
+    bool has_all;          /* that keyd has sent, so that the changes alone will do */
     struct merge merge;
     /* The policy before a merge, kept until the workers let go: freeing it would stall a loop. */
     struct snapshot *retired;
@@ -122,8 +123,11 @@ static bool reload(struct reloader *reloader, struct error *error)
     reloader->has_all = load(reloader, &has_changed, error);
     if (!reloader->snapshot)
         return false;
-    if (!reloader->has_all && !reloader->is_outdated)
+    if (!reloader->has_all &&
+        !(reloader->is_outdated && text_equal(error->text, reloader->reported.text))) {
         text_notice("refusing all requests until the policy can be loaded: %s", error->text);
+        reloader->reported = *error;
+    }
     has_changed |= reloader->is_outdated == reloader->has_all;
     reloader->is_outdated = !reloader->has_all;
     reloader->stamp = stamp;
