@@ -69,6 +69,15 @@ static const struct ca_root *root_in_turn(const struct ca_root *root, time_t now
     return root && ca_root_is_retired(root, now) ? ca_root_successor(root) : root;
 }
 
+bool ca_signer_has_expired(struct ca_signer *signer, time_t now)
+{
+    pthread_rwlock_rdlock(&signer->lock);
+    const struct ca_root *root = root_in_turn(signer->root, now);
+    bool has_expired = !root || now >= ca_root_expiry(root);
+    pthread_rwlock_unlock(&signer->lock);
+    return has_expired;
+}
+
 static bool append_certificate(struct ca_bytes *chain, const X509 *certificate)
 {
     int length = certificate ? i2d_X509(certificate, NULL) : 0;

@@ -20,6 +20,9 @@ void ca_signer_free(struct ca_signer **signer);
 /* Takes `*root`. */
 void ca_signer_replace(struct ca_signer *signer, struct ca_root **root);
 
+/* Whether the CA whose turn it is at `now` has expired, or there is none. */
+bool ca_signer_has_expired(struct ca_signer *signer, time_t now);
+
 /* Each of these fills zeroed bytes, which are to be released in any case. */
 
 /* For ca_leaves_new. */

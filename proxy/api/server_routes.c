@@ -19,10 +19,11 @@ static const struct api_schema actor_schema = {
 
 static bool write_metrics(struct api_call *call)
 {
-    /* This needs no token, so the store's own error, which can name a path, is not shown. */
+    /* A store that cannot be read must not hide the gauge that tells of it. */
     SCOPED(json_free) cJSON *waiting = approval_list(call->home, ERROR_IGNORED);
-    metrics_write(call->api->metrics, (size_t)cJSON_GetArraySize(waiting), call->json.out);
-    return waiting || error_set(&call->error, "the store cannot be read");
+    size_t count = (size_t)cJSON_GetArraySize(waiting);
+    metrics_write(call->api->metrics, waiting ? &count : NULL, call->json.out);
+    return true;
 }
 
 const struct api_route server_routes[] = {

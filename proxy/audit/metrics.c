@@ -118,8 +118,17 @@ static void write_calls(const struct metrics *metrics, struct buffer *page)
     write_tokens(page, "cache_write", &metrics->cache_write_tokens);
 }
 
-void metrics_write(const struct metrics *metrics, size_t approvals_waiting, struct buffer *page)
+static void write_gauge(struct buffer *page, const char *name, uint64_t value, const char *help)
 {
+    write_header(page, name, "gauge", help);
+    buffer_printf(page, "coatcheck_%s %" PRIu64 "\n", name, value);
+}
+
+void metrics_write(const struct metrics *metrics, const size_t *approvals_waiting,
+                   struct buffer *page)
+{
+    write_gauge(page, "healthy", health_judge(&metrics->health) == HEALTH_OK,
+                "1 while /healthz answers 200, and else 0.");
     write_requests(metrics, page);
     write_durations(metrics, page);
     write_header(page, "body_bytes_total", "counter", "Bytes in the bodies of ended requests.");
@@ -128,7 +137,7 @@ void metrics_write(const struct metrics *metrics, size_t approvals_waiting, stru
     buffer_printf(page, "coatcheck_body_bytes_total{direction=\"down\"} %" PRIu64 "\n",
                   load(&metrics->bytes_down));
     write_calls(metrics, page);
-    write_header(page, "approvals_waiting", "gauge",
-                 "Requests of this home that wait for a person.");
-    buffer_printf(page, "coatcheck_approvals_waiting %zu\n", approvals_waiting);
+    if (approvals_waiting)
+        write_gauge(page, "approvals_waiting", *approvals_waiting,
+                    "Requests of this home that wait for a person.");
 }

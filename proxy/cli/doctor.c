@@ -1,10 +1,12 @@
 /* `doctor`: checks of the home and of the machine, each with its remedy. */
 #include "proxy/admin/policy_file.h"
+#include "proxy/audit/files/open.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/server_options.h"
 #include "proxy/ipc/landlock.h"
+#include "proxy/node/health_lock.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/server/listener.h"
 #include "proxy/store/index.h"
@@ -24,10 +26,10 @@
 #include <time.h>
 #include <unistd.h>
 
-enum health {
-    HEALTH_OK,
-    HEALTH_WARNING, /* works today, or matters only to some uses */
-    HEALTH_PROBLEM,
+enum grade {
+    GRADE_OK,
+    GRADE_WARNING, /* works today, or matters only to some uses */
+    GRADE_PROBLEM,
 };
 
 struct doctor_report {
@@ -46,7 +48,7 @@ enum {
 
 /* `remedy` is NULL for what is in order. */
 PRINTF_LIKE(5, 6)
-static void note(struct doctor_report *report, const char *check, enum health health,
+static void note(struct doctor_report *report, const char *check, enum grade grade,
                  const char *remedy, const char *format, ...)
 {
     static const char *const words[] = {"ok", "warning", "problem"};
@@ -55,9 +57,9 @@ static void note(struct doctor_report *report, const char *check, enum health he
     va_start(arguments, format);
     (void)vsnprintf(detail, sizeof detail, format, arguments);
     va_end(arguments);
-    report->has_problem |= health == HEALTH_PROBLEM;
+    report->has_problem |= grade == GRADE_PROBLEM;
 
-    buffer_printf(&report->call->text, "%-9s%-12s", words[health], check);
+    buffer_printf(&report->call->text, "%-9s%-12s", words[grade], check);
     text_append_printable(&report->call->text, slice_of(detail));
     if (remedy) {
         buffer_printf(&report->call->text, "\n%21sTo mend: ", "");
@@ -67,7 +69,7 @@ static void note(struct doctor_report *report, const char *check, enum health he
 
     json_open(&report->call->json, NULL, '{');
     json_string(&report->call->json, "check", check);
-    json_string(&report->call->json, "status", words[health]);
+    json_string(&report->call->json, "status", words[grade]);
     json_string(&report->call->json, "detail", detail);
     json_string(&report->call->json, "remedy", remedy);
     json_close(&report->call->json, '}');
@@ -78,19 +80,19 @@ static void check_disk(struct doctor_report *report, const char *path)
     static const char remedy[] = "free some space; requests are refused once the log cannot grow";
     struct statvfs disk;
     if (statvfs(path, &disk)) {
-        note(report, "disk", HEALTH_PROBLEM, "check the home's file system", "%s", strerror(errno));
+        note(report, "disk", GRADE_PROBLEM, "check the home's file system", "%s", strerror(errno));
         return;
     }
     uint64_t free_mib = (uint64_t)disk.f_bavail * disk.f_frsize / MIB;
     if (disk.f_flag & ST_RDONLY)
-        note(report, "disk", HEALTH_PROBLEM, "mount it for writing", "read-only");
+        note(report, "disk", GRADE_PROBLEM, "mount it for writing", "read-only");
     else if (disk.f_files && !disk.f_favail)
-        note(report, "disk", HEALTH_PROBLEM, remedy, "no inodes are free");
+        note(report, "disk", GRADE_PROBLEM, remedy, "no inodes are free");
     else if (free_mib < DISK_WARNING_MIB)
-        note(report, "disk", free_mib < DISK_PROBLEM_MIB ? HEALTH_PROBLEM : HEALTH_WARNING, remedy,
+        note(report, "disk", free_mib < DISK_PROBLEM_MIB ? GRADE_PROBLEM : GRADE_WARNING, remedy,
              "only %" PRIu64 " MiB free", free_mib);
     else
-        note(report, "disk", HEALTH_OK, NULL, "%" PRIu64 " MiB free", free_mib);
+        note(report, "disk", GRADE_OK, NULL, "%" PRIu64 " MiB free", free_mib);
 }
 
 /* A request with no credentials draws a challenge, which leaves no record. */
@@ -119,19 +121,19 @@ static void check_listener(struct doctor_report *report, const struct listener_p
     /* The trial does not listen, and ends at once, so it is not in the way of a starting server. */
     int cause = plan->is_bound ? 0 : listener_try_address(&plan->address);
     if (!cause)
-        note(report, "listener", HEALTH_WARNING,
+        note(report, "listener", GRADE_WARNING,
              "start 'coatcheck serve' or its service; 'coatcheck run' needs neither",
              "nothing listens on %s", name);
     else if (cause != EADDRINUSE)
-        note(report, "listener", HEALTH_PROBLEM,
+        note(report, "listener", GRADE_PROBLEM,
              "give an address of this machine, and a port that this user may take",
              "cannot listen on %s: %s", name, strerror(cause));
     else if (plan->kind != LISTENER_PROXY)
-        note(report, "listener", HEALTH_OK, NULL, "a program listens on %s", name);
+        note(report, "listener", GRADE_OK, NULL, "a program listens on %s", name);
     else if (answers_as_coatcheck(&plan->address))
-        note(report, "listener", HEALTH_OK, NULL, "coatcheck answers on %s", name);
+        note(report, "listener", GRADE_OK, NULL, "coatcheck answers on %s", name);
     else
-        note(report, "listener", HEALTH_PROBLEM,
+        note(report, "listener", GRADE_PROBLEM,
              "find its holder with 'ss -ltnp'; restart or stop that, or choose another port",
              "%s is taken, but coatcheck does not answer there", name);
 }
@@ -155,24 +157,24 @@ static void check_namespaces(struct doctor_report *report)
     int status = 0;
     int cause = try_bubblewrap(&status);
     if (cause)
-        note(report, "namespaces", HEALTH_WARNING, "install the package bubblewrap",
+        note(report, "namespaces", GRADE_WARNING, "install the package bubblewrap",
              "'coatcheck run' cannot start bwrap: %s", strerror(cause));
     else if (status)
-        note(report, "namespaces", HEALTH_WARNING,
+        note(report, "namespaces", GRADE_WARNING,
              "allow user namespaces: see the sysctls user.max_user_namespaces, "
              "kernel.unprivileged_userns_clone and "
              "kernel.apparmor_restrict_unprivileged_userns, or the container's profile",
              "bwrap cannot make the namespaces that 'coatcheck run' needs");
     else
-        note(report, "namespaces", HEALTH_OK, NULL, "'coatcheck run' can isolate");
+        note(report, "namespaces", GRADE_OK, NULL, "'coatcheck run' can isolate");
 }
 
 static void check_landlock(struct doctor_report *report)
 {
     if (landlock_version())
-        note(report, "landlock", HEALTH_OK, NULL, "name look-ups are kept from your files");
+        note(report, "landlock", GRADE_OK, NULL, "name look-ups are kept from your files");
     else
-        note(report, "landlock", HEALTH_WARNING,
+        note(report, "landlock", GRADE_WARNING,
              "use Linux 5.13 or later with Landlock enabled, and allow its calls in any container",
              "the kernel has no Landlock, so a flaw in a name look-up could reach your files");
 }
@@ -204,13 +206,13 @@ static void check_folder(struct doctor_report *report, const char *path, uid_t o
     text_append_shell_word(&remedy, slice_of(path));
 
     if (stray)
-        note(report, "home", HEALTH_PROBLEM, buffer_string(&remedy),
+        note(report, "home", GRADE_PROBLEM, buffer_string(&remedy),
              "%s/%s belongs to another user than the store", path, stray);
     else if (stat(path, &status) == 0 && status.st_mode & (S_IRWXG | S_IRWXO))
-        note(report, "home", HEALTH_WARNING, buffer_string(&remedy),
-             "other users have access to %s", path);
+        note(report, "home", GRADE_WARNING, buffer_string(&remedy), "other users have access to %s",
+             path);
     else
-        note(report, "home", HEALTH_OK, NULL, "%s", path);
+        note(report, "home", GRADE_OK, NULL, "%s", path);
 }
 
 static bool check_key(struct doctor_report *report, const char *home, struct owner owner)
@@ -220,9 +222,9 @@ static bool check_key(struct doctor_report *report, const char *home, struct own
     ACT_AS_OWNER(owner);
     bool is_usable = home_choose_key(home, path, &error) && key_file_check(path, &error);
     if (is_usable)
-        note(report, "key", HEALTH_OK, NULL, "%s", path);
+        note(report, "key", GRADE_OK, NULL, "%s", path);
     else
-        note(report, "key", HEALTH_PROBLEM,
+        note(report, "key", GRADE_PROBLEM,
              "put the master key there, with mode 600, owned by the home's user", "%s", error.text);
     return is_usable;
 }
@@ -233,15 +235,15 @@ static void check_ca(struct doctor_report *report, const struct home *home)
     struct error error;
     SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &error);
     if (!root) {
-        note(report, "ca", HEALTH_PROBLEM, "'coatcheck restore FILE'", "%s", error.text);
+        note(report, "ca", GRADE_PROBLEM, "'coatcheck restore FILE'", "%s", error.text);
         return;
     }
     long days = ca_root_days_left(root, time(NULL));
     bool is_near = days <= HOME_CA_WARNING_DAYS;
     if (ca_root_expiry(root) <= time(NULL))
-        note(report, "ca", HEALTH_PROBLEM, remedy, "expired, or the clock is wrong");
+        note(report, "ca", GRADE_PROBLEM, remedy, "expired, or the clock is wrong");
     else
-        note(report, "ca", is_near ? HEALTH_WARNING : HEALTH_OK, is_near ? remedy : NULL,
+        note(report, "ca", is_near ? GRADE_WARNING : GRADE_OK, is_near ? remedy : NULL,
              "expires within %ld day%s", days, days == 1 ? "" : "s");
 }
 
@@ -265,11 +267,11 @@ static void check_patterns(struct doctor_report *report, const struct home *home
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, &error);
     SCOPED(json_free) cJSON *document = txn ? policy_export(txn, &error) : NULL;
     if (!document || !policy_lint(document, &problems, &warnings, &error))
-        note(report, "patterns", HEALTH_PROBLEM, NULL, "%s", error.text);
+        note(report, "patterns", GRADE_PROBLEM, NULL, "%s", error.text);
     for (size_t i = 0; i < problems.count; i++)
-        note(report, "patterns", HEALTH_PROBLEM, remedy, "%s", problems.items[i]);
+        note(report, "patterns", GRADE_PROBLEM, remedy, "%s", problems.items[i]);
     for (size_t i = 0; i < warnings.count; i++)
-        note(report, "patterns", HEALTH_WARNING, remedy, "%s", warnings.items[i]);
+        note(report, "patterns", GRADE_WARNING, remedy, "%s", warnings.items[i]);
 }
 
 /* No snapshot has operators or identities, so those are opened here. */
@@ -283,6 +285,18 @@ static bool adds_up(const struct home *home, struct error *error)
            store_check(txn, error);
 }
 
+static void check_log(struct doctor_report *report, const struct home *home)
+{
+    struct error error;
+    if (audit_try_writing(home, &error))
+        note(report, "log", GRADE_OK, NULL, "%s can be written", home_audit_path(home));
+    else
+        note(report, "log", GRADE_PROBLEM,
+             "make audit/ a folder and audit.lock a file that the home's user can write, on a disk "
+             "with room; no request is sent without a record",
+             "%s", error.text);
+}
+
 static void check_store(struct doctor_report *report, const char *path)
 {
     struct error error;
@@ -290,14 +304,36 @@ static void check_store(struct doctor_report *report, const char *path)
     SCOPED(snapshot_release)
     struct snapshot *snapshot = home ? snapshot_load(home, NULL, &error) : NULL;
     if (snapshot && adds_up(home, &error))
-        note(report, "store", HEALTH_OK, NULL, "every record opens");
+        note(report, "store", GRADE_OK, NULL, "every record opens");
     else
-        note(report, "store", HEALTH_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
+        note(report, "store", GRADE_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
              error.text);
     if (snapshot)
         check_patterns(report, home);
-    if (home)
+    if (home) {
         check_ca(report, home);
+        check_log(report, home);
+    }
+}
+
+/* A server can be refusing requests in a home where a new one would not. */
+static void check_servers(struct doctor_report *report, const char *path)
+{
+    static const char remedy[] = "mend any other problem here; if it lasts, see the server's "
+                                 "stderr or restart the server";
+    for (enum health health = 0; health < HEALTH_COUNT; health++) {
+        struct error error;
+        bool is_held = false;
+        if (!health_lock_test(path, health, &is_held, &error)) {
+            note(report, "server", GRADE_PROBLEM, "check the home's file system", "%s", error.text);
+            return;
+        }
+        if (is_held && health == HEALTH_OK)
+            note(report, "server", GRADE_OK, NULL, "a server of this home is serving");
+        else if (is_held)
+            note(report, "server", GRADE_PROBLEM, remedy,
+                 "a server of this home is not serving: %s", health_text(health));
+    }
 }
 
 static void note_absence(struct doctor_report *report, const char *path)
@@ -305,13 +341,13 @@ static void note_absence(struct doctor_report *report, const char *path)
     int cause = errno;
     char log[PATH_MAX];
     if (cause != ENOENT)
-        note(report, "home", HEALTH_PROBLEM, "give a folder of this user's with --home",
+        note(report, "home", GRADE_PROBLEM, "give a folder of this user's with --home",
              "cannot open %s: %s", path, strerror(cause));
     else if (path_join(log, path, "audit", ERROR_IGNORED) && access(log, F_OK) == 0)
-        note(report, "home", HEALTH_PROBLEM, "'coatcheck restore FILE'",
+        note(report, "home", GRADE_PROBLEM, "'coatcheck restore FILE'",
              "%s has an audit log but no store", path);
     else
-        note(report, "home", HEALTH_WARNING,
+        note(report, "home", GRADE_WARNING,
              "'coatcheck secret add' makes one; --home names another", "there is none at %s yet",
              path);
 }
@@ -330,6 +366,7 @@ static void check_home(struct doctor_report *report, const char *path)
     if (check_key(report, path, owner))
         check_store(report, path);
     check_disk(report, path);
+    check_servers(report, path);
 }
 
 static bool run_doctor(struct call *call)
@@ -353,8 +390,9 @@ static bool run_doctor(struct call *call)
 const struct command doctor_command = {
     .name = "doctor",
     .summary = "Check the home and this machine, and say how to mend them",
-    .details = "It checks the home, the master key, the store, the CA's expiry, disk space, the\n"
-               "listeners that its options name, the namespaces that run needs, and Landlock.\n"
+    .details = "It checks the home, the master key, the store, synced secrets, the CA's expiry,\n"
+               "the audit log, disk space, the health of running servers, the listeners that its\n"
+               "options name, the namespaces that run needs, and Landlock.\n"
                "It makes no home. The exit status is 1 for a problem, and 0 for warnings alone.",
     .example = "coatcheck doctor",
     .options = OPTIONS(LISTENER_OPTIONS, &json_option),

@@ -219,8 +219,11 @@ static void send_asset(const struct console_site *site, struct channel *client,
 static void send_health(const struct console_site *site, struct channel *client,
                         const struct http_head *request)
 {
-    const struct reply reply = {site->is_draining ? 503 : 200, .type = TEXT,
-                                .body = site->is_draining ? SLICE("stopping\n") : SLICE("ok\n")};
+    enum health health = health_judge(site->health);
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(ERROR_TEXT_MAX);
+    buffer_printf(&line, "%s\n", health_text(health));
+    const struct reply reply = {health == HEALTH_OK ? 200 : 503, .type = TEXT,
+                                .body = buffer_view(&line)};
     send_reply(client, request, reply);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proxy/api/problem.h"
+#include "proxy/audit/health.h"
 #include "proxy/http/channel.h"
 #include "proxy/ipc/request.h"
 
@@ -13,7 +14,7 @@ struct console_site {
     unsigned char token_digest[SECRET_DIGEST_SIZE];
     struct text_list hosts;
     X509 *certificate; /* the operator's, whose names count too; may be NULL */
-    bool is_draining;
+    const struct health_signs *health;
 };
 
 /* Sends the response, unless the request is one for keyd. It says whether it has. */

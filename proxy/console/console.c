@@ -108,17 +108,13 @@ static bool greet_keyd(struct console *console, const struct pem *own, struct er
     return console->certificate || !(own || request->fds.count);
 }
 
-void console_drain(struct console *console)
-{
-    console->site.is_draining = true;
-}
-
 struct console *console_new(const struct console_setup *setup, struct error *error)
 {
     struct console *console = allocate_zeroed(1, sizeof *console, error);
     if (!console)
         return NULL;
     *console = (struct console){.loop = setup->loop,
+                                .site.health = setup->health,
                                 .channels = setup->channels,
                                 .conns_max = MIN(setup->descriptors / 2, CONNS_MAX)};
     task_init(&console->accept_task, setup->loop, accept_clients);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/audit/health.h"
 #include "proxy/ipc/request.h"
 #include "proxy/server/listener.h"
 #include "tokenizer/crypto/pem.h"
@@ -15,6 +16,7 @@ struct console_setup {
     const int *channels;            /* IPC_CHANNELS of them */
     const struct pem *certificate;  /* the operator's; may be NULL */
     size_t descriptors;             /* how many the process may have */
+    const struct health_signs *health;
 };
 
 struct console;
@@ -23,6 +25,3 @@ struct console;
 MUST_CHECK struct console *console_new(const struct console_setup *setup, struct error *error);
 /* It waits for what keyd has been asked. */
 void console_free(struct console **console);
-
-/* From now on /healthz says that the server is stopping. Waiting requests can still be answered. */
-void console_drain(struct console *console);

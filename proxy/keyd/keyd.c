@@ -3,6 +3,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "proxy/audit/files/open.h"
 #include "proxy/base/clock.h"
 #include "proxy/keyd/enrolment.h"
 #include "proxy/keyd/sweeper.h"
@@ -37,6 +38,22 @@ void keyd_remind_of_expiry(struct keyd *keyd)
 {
     if (clock_steady_ms() - keyd->reminded_ms >= REMINDER_INTERVAL_MS)
         (void)check_expiry(keyd, ERROR_IGNORED);
+}
+
+static enum health find_fault(struct keyd *keyd)
+{
+    if (audit_disk_is_full(keyd->setup.home))
+        return HEALTH_NO_ROOM;
+    return ca_signer_has_expired(keyd->signer, time(NULL)) ? HEALTH_CA_EXPIRED : HEALTH_OK;
+}
+
+void keyd_report_health(struct keyd *keyd)
+{
+    struct health_signs *health = keyd->setup.health;
+    if (!health)
+        return;
+    health->of_keyd = find_fault(keyd);
+    health->keyd_reported_ms = clock_steady_ms();
 }
 
 bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error *error)

@@ -22,6 +22,7 @@ struct keyd_setup {
     /* If it names an agent, as under `run`, the worker may speak for no other. */
     const struct overlay *overlay;
     const struct metrics *metrics;
+    struct health_signs *health;         /* where it reports; may be NULL */
     const struct console_place *console; /* NULL if there is none */
     const struct ip *tls_addresses;      /* of the listeners of --listen-tls */
     size_t tls_address_count;
@@ -53,3 +54,5 @@ void keyd_release(struct keyd *keyd);
 MUST_CHECK bool keyd_load_ca(struct keyd *keyd, struct error *error);
 /* Warns on stderr if the CA will soon expire, at most once a day. */
 void keyd_remind_of_expiry(struct keyd *keyd);
+/* Notes what keyd knows of the server's health, and that it is alive. */
+void keyd_report_health(struct keyd *keyd);

@@ -196,6 +196,8 @@ static bool sync_policy(struct session *session, struct ipc_request *request)
     struct error *error = &request->error;
     struct store *store = home_store(session->state.home);
     keyd_remind_of_expiry(session->keyd);
+    /* The worker asks five times a second, so this also shows that its policy is being followed. */
+    keyd_report_health(session->keyd);
     /* No revocation would reach a server that went on with files which commands no longer write. */
     if (!database_is_in_place(store->database))
         return error_set(error, "the store's file was moved or replaced; start coatcheck again");

@@ -96,6 +96,7 @@ static bool run_keyd(command_lookup *look_up_command, struct error *error)
         .home = home,
         .overlay = &overlay,
         .metrics = metrics,
+        .health = is_run ? NULL : &metrics->health,
         .console = settings.has_console ? &settings.console_place : NULL,
         .tls_addresses = tls_addresses,
         .tls_address_count = list_tls_addresses(&settings.server, tls_addresses),
@@ -141,12 +142,6 @@ static bool run_resolver(const char *argument, struct error *error)
 
 /* The console. */
 
-static void obey_as_console(void *console, enum control_kind kind)
-{
-    if (kind == CONTROL_DRAIN)
-        console_drain(console);
-}
-
 static bool read_certificate(struct pem *pem, struct error *error)
 {
     SCOPED(file_close) int file = CONSOLE_CERTIFICATE_FD;
@@ -165,18 +160,20 @@ static bool run_console(const char *has_certificate, struct error *error)
     for (int i = 0; i < IPC_CHANNELS; i++)
         channels[i] = CONSOLE_CHANNELS_FD + i;
     struct listener_plan listener = {.is_bound = true, .stream_fd = CONSOLE_LISTENER_FD};
+    const struct metrics *metrics = child_map_metrics(CONSOLE_METRICS_FD, PROT_READ, error);
     /* OpenSSL reads its configuration when it starts, which it cannot do later. */
-    if (!(OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL) || error_no_memory(error)) ||
+    if (!metrics || !(OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL) || error_no_memory(error)) ||
         (has_certificate && !read_certificate(&certificate, error)) ||
         !confine_process(CONFINE_CONSOLE, error))
         return false;
     SCOPED(loop_free) struct loop *loop = loop_new();
     if (!loop)
         return error_set_errno(error, "cannot make an event loop");
-    const struct console_setup setup = {loop, &listener, channels,
-                                        has_certificate ? &certificate : NULL, descriptors};
+    const struct console_setup setup = {loop,        &listener,
+                                        channels,    has_certificate ? &certificate : NULL,
+                                        descriptors, &metrics->health};
     SCOPED(console_free) struct console *console = console_new(&setup, error);
-    return console && child_serve(loop, obey_as_console, console, error);
+    return console && child_serve(loop, NULL, NULL, error);
 }
 
 /* Subprocesses. */

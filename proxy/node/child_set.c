@@ -33,7 +33,7 @@ enum {
 struct child_set {
     const struct node_settings *settings;
     int settings_file, metrics_file;
-    const struct metrics *metrics;
+    struct metrics *metrics;
     int lookups[2];
 
     struct handover all; /* only its newest generation is restarted */
@@ -83,7 +83,6 @@ void child_set_drain(struct child_set *set)
 {
     subprocess_set_stop(&set->subprocesses);
     for (size_t i = 0; i < set->all.count; i++) {
-        tell(&set->all.generations[i], ROLE_CONSOLE, CONTROL_DRAIN);
         tell(&set->all.generations[i], ROLE_WORKER, CONTROL_DRAIN);
         end_within(&set->all.generations[i], set->settings->drain_ms);
     }
@@ -353,10 +352,10 @@ static bool start_child(struct child_set *set, enum role role, struct error *err
         return error_prefix(error, "--console");
     int fds[CHILD_FDS_MAX];
     size_t count = 0;
-    if (role == ROLE_KEYD || role == ROLE_WORKER) {
+    if (role == ROLE_KEYD || role == ROLE_WORKER)
         fds[count++] = set->settings_file;
+    if (role != ROLE_RESOLVER)
         fds[count++] = set->metrics_file;
-    }
     if (role != ROLE_KEYD)
         fds[count++] = role == ROLE_CONSOLE ? settings->console.stream_fd
                                             : set->lookups[role == ROLE_RESOLVER];
@@ -381,7 +380,17 @@ static bool is_wanted(const struct child_set *set, enum role role)
     return role != ROLE_CONSOLE || set->settings->has_console;
 }
 
-/* The console does not listen before keyd has made its place known to all servers on the home. */
+/*
+ * The console does not listen before keyd has made its place known to all servers on the home. In
+ * an upgrade it waits for the worker too, or it would say "starting" while the old one serves.
+ */
+static bool console_may_start(const struct child_set *set)
+{
+    const struct child_state *states = set->all.generations[0].states;
+    return states[ROLE_KEYD].is_ready &&
+           (set->has_started || !set->is_upgrade || states[ROLE_WORKER].is_ready);
+}
+
 static bool awaits_start(const struct child_set *set, enum role role)
 {
     const struct generation *newest = set->all.generations;
@@ -390,7 +399,7 @@ static bool awaits_start(const struct child_set *set, enum role role)
         !newest->kill_at_ms || (role == ROLE_KEYD && child_set_must_record_deaths(set));
     return may_start && is_wanted(set, role) && !newest->of[role].pid &&
            (!needs_keyd || newest->of[ROLE_KEYD].control >= 0) &&
-           (role != ROLE_CONSOLE || newest->states[ROLE_KEYD].is_ready);
+           (role != ROLE_CONSOLE || console_may_start(set));
 }
 
 static void start_what_is_due(struct child_set *set)
@@ -412,6 +421,17 @@ static void start_what_is_due(struct child_set *set)
     retire_earlier(set);
 }
 
+static enum health own_health(const struct child_set *set)
+{
+    const struct generation *newest = set->all.generations;
+    if (newest->kill_at_ms)
+        return HEALTH_STOPPING;
+    const struct child_state *worker = &newest->states[ROLE_WORKER];
+    return newest->of[ROLE_WORKER].pid && worker->is_ready && !worker->follows_keyd
+               ? HEALTH_OK
+               : HEALTH_STARTING;
+}
+
 void child_set_advance(struct child_set *set)
 {
     if (stderr_has_room())
@@ -421,6 +441,7 @@ void child_set_advance(struct child_set *set)
         for (enum role role = 0; role < ROLE_COUNT; role++)
             (void)listen_to(set, &set->all.generations[i], role);
     }
+    set->metrics->health.of_supervisor = own_health(set);
     start_what_is_due(set);
 
     const struct generation *newest = set->all.generations;
@@ -466,6 +487,11 @@ size_t child_set_list_sources(const struct child_set *set,
 bool child_set_has_started(const struct child_set *set)
 {
     return set->has_started;
+}
+
+enum health child_set_health(const struct child_set *set)
+{
+    return health_judge(&set->metrics->health);
 }
 
 bool child_set_must_record_deaths(const struct child_set *set)
@@ -523,9 +549,9 @@ static bool open_shared(struct child_set *set, struct error *error)
                    ipc_open(set->lookups) &&
                    (set->is_upgrade || (pipe2(set->all.messages, O_CLOEXEC) == 0 &&
                                         fcntl(set->all.messages[0], F_SETFL, O_NONBLOCK) == 0));
-    void *page = is_open
-                     ? mmap(NULL, sizeof *set->metrics, PROT_READ, MAP_SHARED, set->metrics_file, 0)
-                     : MAP_FAILED;
+    void *page = is_open ? mmap(NULL, sizeof *set->metrics, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                set->metrics_file, 0)
+                         : MAP_FAILED;
     set->metrics = page == MAP_FAILED ? NULL : page;
     return set->metrics || error_set_errno(error, "cannot prepare the proxy's processes");
 }
@@ -574,7 +600,7 @@ void child_set_free(struct child_set **set)
     file_close(&self->settings_file);
     file_close(&self->metrics_file);
     if (self->metrics)
-        munmap((void *)self->metrics, sizeof *self->metrics);
+        munmap(self->metrics, sizeof *self->metrics);
     text_list_clear(&self->deaths);
     buffer_release(&self->receipt);
     free(self);

@@ -9,6 +9,7 @@
 
 #include <poll.h>
 
+#include "proxy/audit/health.h"
 #include "proxy/node/control.h"
 #include "proxy/node/settings.h"
 #include "proxy/node/subprocess_set.h"
@@ -62,6 +63,7 @@ void child_set_note_exit(struct child_set *set, pid_t pid, int status);
 
 /* Whether all children of the newest generation have been ready at once. */
 bool child_set_has_started(const struct child_set *set);
+enum health child_set_health(const struct child_set *set);
 /* While a death lacks its record, even a proxy that is ending keeps keyd, or starts it again. */
 bool child_set_must_record_deaths(const struct child_set *set);
 /* The first lets exchanges run on for the settings' time. The second does not. */

@@ -5,13 +5,20 @@
 #include "proxy/base/pem.h"
 #include "proxy/node/internal.h"
 
+struct metrics *child_map_metrics(int file, int protection, struct error *error)
+{
+    struct metrics *metrics = mmap(NULL, sizeof *metrics, protection, MAP_SHARED, file, 0);
+    if (metrics == MAP_FAILED)
+        error_set_errno(error, "cannot map the counters");
+    close(file);
+    return metrics == MAP_FAILED ? NULL : metrics;
+}
+
 bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
                          struct metrics **metrics, struct error *error)
 {
-    *metrics = mmap(NULL, sizeof **metrics, PROT_READ | PROT_WRITE, MAP_SHARED, METRICS_FD, 0);
-    bool is_read = (*metrics != MAP_FAILED || error_set_errno(error, "cannot map the counters")) &&
-                   settings_read(SETTINGS_FD, settings, overlay, error);
-    close(METRICS_FD);
+    *metrics = child_map_metrics(METRICS_FD, PROT_READ | PROT_WRITE, error);
+    bool is_read = *metrics && settings_read(SETTINGS_FD, settings, overlay, error);
     close(SETTINGS_FD);
     return is_read;
 }
@@ -36,10 +43,10 @@ static void on_control(evutil_socket_t fd, short events, void *context)
     (void)events;
     const struct control_watch *watch = context;
     struct control_message message;
-    if (control_receive(fd, &message))
-        watch->obey(watch->context, (enum control_kind)message.kind);
-    else
+    if (!control_receive(fd, &message))
         loop_stop(watch->loop);
+    else if (watch->obey)
+        watch->obey(watch->context, (enum control_kind)message.kind);
 }
 
 bool child_serve(struct loop *loop, child_handler *obey, void *context, struct error *error)

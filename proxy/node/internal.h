@@ -5,6 +5,8 @@
 #include "proxy/node/control.h"
 #include "proxy/node/settings.h"
 
+/* Maps the counters for the life of the process, and closes their file. */
+MUST_CHECK struct metrics *child_map_metrics(int file, int protection, struct error *error);
 /* For keyd and the worker: as settings_read, and it maps the counters that they share. */
 MUST_CHECK bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
                                     struct metrics **metrics, struct error *error);
@@ -15,7 +17,10 @@ size_t child_claim_descriptors(void);
 MUST_CHECK struct trust *child_load_trust(const struct node_settings *settings,
                                           struct error *error);
 
-/* Says that it is ready, and runs the loop until that stops or the supervisor says so. */
+/*
+ * Says that it is ready, and runs the loop until that stops or the supervisor says so. `obey` may
+ * be NULL.
+ */
 typedef void child_handler(void *context, enum control_kind kind);
 MUST_CHECK bool child_serve(struct loop *loop, child_handler *obey, void *context,
                             struct error *error);

@@ -11,6 +11,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/node/health_lock.h"
 #include "proxy/node/upgrade.h"
 
 enum {
@@ -30,12 +31,15 @@ struct supervisor {
     /* An upgrade is under way while it has a time. Its trial has passed once that id is 0. */
     int64_t upgrade_due_ms;
     pid_t trial;
+    bool shows_health; /* Nobody asks for that of a run or of a trial. */
+    struct health_lock health_lock;
 };
 
 static void supervisor_release(struct supervisor *supervisor)
 {
     child_set_free(&supervisor->children);
     file_close(&supervisor->signals);
+    file_close(&supervisor->health_lock.fd);
 }
 
 static bool catch_signals(struct supervisor *supervisor, struct error *error)
@@ -158,6 +162,13 @@ static void stop_listening(struct supervisor *supervisor)
     settings_release(supervisor->settings);
 }
 
+static void show_health(struct supervisor *supervisor)
+{
+    if (supervisor->shows_health)
+        health_lock_update(&supervisor->health_lock, supervisor->settings->home_path,
+                           child_set_health(supervisor->children));
+}
+
 static void step(struct supervisor *supervisor)
 {
     struct pollfd sources[2 + CHILD_SET_SOURCES_MAX] = {{supervisor->signals, POLLIN, 0},
@@ -166,6 +177,9 @@ static void step(struct supervisor *supervisor)
     size_t count = 2 + child_set_list_sources(supervisor->children, sources + 2, &timeout_ms);
     if (supervisor->has_terminal || supervisor->upgrade_due_ms)
         timeout_ms = MIN(timeout_ms, CHECK_INTERVAL_MS);
+    if (supervisor->shows_health)
+        timeout_ms = MIN(timeout_ms, HEALTH_REPORT_INTERVAL_MS);
+    show_health(supervisor);
     (void)poll(sources, count, timeout_ms);
 
     /*
@@ -210,8 +224,12 @@ static bool await_end(struct supervisor *supervisor, struct error *error)
 bool supervise(struct node_settings *settings, supervisor_announcer *announce, struct error *error)
 {
     SCOPED(supervisor_release)
-    struct supervisor supervisor = {settings, .signals = -1, .parent = -1, .takes_signals = true,
-                                    .has_terminal = !is_under_nohup() && terminal_is_open()};
+    struct supervisor supervisor = {settings,
+                                    .signals = -1,
+                                    .parent = -1,
+                                    .takes_signals = true,
+                                    .has_terminal = !is_under_nohup() && terminal_is_open(),
+                                    .health_lock.fd = -1};
     enum upgrade_step upgrade = UPGRADE_NONE;
     struct handover handover = {0};
     if (!catch_signals(&supervisor, error) || !upgrade_read(&upgrade, settings, &handover, error) ||
@@ -224,7 +242,11 @@ bool supervise(struct node_settings *settings, supervisor_announcer *announce, s
     if (!supervisor.children)
         return false;
 
+    /* In an upgrade, the old worker serves until the new one has started. */
+    supervisor.shows_health = upgrade == UPGRADE_NONE;
     bool has_started = await_start(&supervisor);
+    supervisor.shows_health = upgrade != UPGRADE_TRIAL;
+    show_health(&supervisor);
     bool is_announced = !has_started || upgrade != UPGRADE_NONE || announce(settings, error);
     if (has_started && upgrade == UPGRADE_TAKEOVER && stderr_has_room())
         text_notice("upgraded: new requests go to the new program, while running ones end");
@@ -242,7 +264,8 @@ bool supervise_for_parent(const char *kinds, struct error *error)
         server->listeners[server->listener_count++].kind = (enum listener_kind)(*kinds - '0');
     settings_take_sockets(&settings, SETTINGS_FD + 1);
     SCOPED(supervisor_release)
-    struct supervisor supervisor = {&settings, .signals = -1, .parent = CONTROL_FD};
+    struct supervisor supervisor = {&settings, .signals = -1, .parent = CONTROL_FD,
+                                    .health_lock.fd = -1};
     if (!catch_signals(&supervisor, error) ||
         !(supervisor.children = child_set_new(&settings, SETTINGS_FD, NULL, error)))
         return false;

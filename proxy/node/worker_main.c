@@ -119,6 +119,7 @@ static bool start(struct worker_process *process, struct error *error)
     backend->resolver = resolver_new(lookup_ask, &resolver_socket);
     if (!backend->resolver)
         return error_no_memory(error);
+    backend->health = process->settings.run.id[0] ? NULL : &process->metrics->health;
     backend->peer = ipc_peer_new(channels, error);
     if (!backend->peer || !open_log(process, error))
         return false;

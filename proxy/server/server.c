@@ -26,6 +26,8 @@ struct server {
     struct task task;
     struct task drain_deadline;
     int64_t drain_until_ms; /* 0 unless it drains */
+    struct task health_task;
+    struct health_signs *health;
 
     /* For each plan, one of the two. */
     struct listener *listeners[SERVER_PLANS_MAX];
@@ -85,6 +87,37 @@ static void accept_and_watch(struct task *task)
 static void stop_now(struct task *task)
 {
     loop_stop(task->loop);
+}
+
+static const char *find_parent_problem(struct server *server)
+{
+    const struct secret *login = NULL;
+    pthread_mutex_lock(&server->feed.lock);
+    const char *problem =
+        parent_find_login(&server->options->parent, server->feed.view.snapshot, &login);
+    pthread_mutex_unlock(&server->feed.lock);
+    return problem;
+}
+
+static enum health find_fault(struct server *server)
+{
+    pthread_mutex_lock(&server->feed.lock);
+    bool is_outdated = server->feed.view.outdated;
+    pthread_mutex_unlock(&server->feed.lock);
+    if (is_outdated)
+        return HEALTH_NO_POLICY;
+    if (audit_is_failing(server->services.audit))
+        return HEALTH_NO_LOG;
+    return find_parent_problem(server) ? HEALTH_NO_PARENT_LOGIN : HEALTH_OK;
+}
+
+/* It takes the locks that every request takes, so the reports cease if one of those is stuck. */
+static void report_health(struct task *task)
+{
+    struct server *server = CONTAINER_OF(task, struct server, health_task);
+    server->health->of_worker = find_fault(server);
+    server->health->worker_reported_ms = clock_steady_ms();
+    task_wake_after(task, HEALTH_REPORT_INTERVAL_MS);
 }
 
 static void close_listeners(struct server *server)
@@ -165,10 +198,7 @@ static bool set_up_services(struct server *server, const struct server_backend *
                                                      !options->parent.secret_name};
     if (!server->interceptor || !policy_feed_start(&server->feed, policy, error))
         return false;
-    const struct secret *login = NULL;
-    pthread_mutex_lock(&server->feed.lock);
-    const char *problem = parent_find_login(&options->parent, server->feed.view.snapshot, &login);
-    pthread_mutex_unlock(&server->feed.lock);
+    const char *problem = find_parent_problem(server);
     return !problem || error_set(error, "%s; see 'coatcheck serve --help'", problem);
 }
 
@@ -202,6 +232,7 @@ struct server *server_start(const struct server_backend *backend, struct server_
     *server = (struct server){
         .options = options,
         .loop = loop,
+        .health = backend->health,
         .consoles = CLOSED_PLACES_NONE,
         .workers_wanted =
             options->workers ? options->workers : processors_count(DEFAULT_WORKERS_MAX),
@@ -209,9 +240,12 @@ struct server *server_start(const struct server_backend *backend, struct server_
     };
     task_init(&server->task, loop, accept_and_watch);
     task_init(&server->drain_deadline, loop, stop_now);
+    task_init(&server->health_task, loop, report_health);
     if (!set_up_services(server, backend, error) || !open_listeners(server, error) ||
         !start_workers(server, error))
         server_free(&server);
+    else if (server->health)
+        report_health(&server->health_task);
     return server;
 }
 
@@ -237,6 +271,7 @@ void server_free(struct server **server)
     enrol_limits_free(&self->services.enrol_limits);
     task_cancel(&self->task);
     task_cancel(&self->drain_deadline);
+    task_cancel(&self->health_task);
     loop_free(&self->loop);
     free(self);
     *server = NULL;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/audit/health.h"
 #include "proxy/audit/writer.h"
 #include "proxy/ipc/peer.h"
 #include "proxy/origin/dial.h"
@@ -38,7 +39,8 @@ struct server_backend {
     struct audit_writer *audit;
     struct trust *trust;
     struct resolver *resolver;
-    size_t descriptors; /* how many the process may have */
+    size_t descriptors;          /* how many the process may have */
+    struct health_signs *health; /* where it reports; may be NULL */
 };
 
 struct server;

@@ -1,7 +1,6 @@
 """`serve --console`, without a browser."""
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from support import wait_for
 from support.console import Console
@@ -69,11 +68,6 @@ def test_metrics_and_health(cli, client, console, secret, origin):
     held = client.send("GET", "https://api.test/pay")
     wait_for(lambda: console.items("approvals"))
     page = console.request("GET", "/metrics").text
-    samples = {
-        (sample.name.removeprefix("coatcheck_"), *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(page)
-        for sample in family.samples
-    }
     expected = {
         ("requests_total", "allowed", ""): 1,
         ("requests_total", "refused", "host_not_allowed"): 1,
@@ -83,7 +77,7 @@ def test_metrics_and_health(cli, client, console, secret, origin):
         ("body_bytes_total", "down"): 2,
         ("approvals_waiting",): 1,
     }
-    assert samples.items() >= expected.items()
+    assert console.metrics().items() >= expected.items()
     assert not any(name in page for name in ("builder", "API_KEY", "api.test"))
 
     # A server that is stopping says so, and can still be told to let a request go.

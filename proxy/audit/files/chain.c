@@ -35,6 +35,14 @@ static bool try_lock(const struct home *home, struct audit_claim *claim, struct 
            error_set_errno(error, "cannot open %s/audit.lock", home_path(home));
 }
 
+bool audit_chain_try_locks(const struct home *home, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(home));
+    char path[PATH_MAX];
+    SCOPED(file_close) int locks = open_locks(home, O_RDWR | O_CREAT, path);
+    return locks >= 0 || error_set_errno(error, "cannot open %s/audit.lock", home_path(home));
+}
+
 bool audit_chain_is_live(const struct home *home, const char *chain)
 {
     ACT_AS_OWNER(home_owner(home));

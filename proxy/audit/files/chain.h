@@ -34,3 +34,6 @@ bool audit_chain_is_live(const struct home *home, const char *chain);
 /* Whether the chain's writer is gone, and no whole line starts at `end` or after it. */
 bool audit_chain_is_abandoned(const struct home *home, const struct audit_name *chain,
                               struct audit_place end);
+
+/* Whether the file of the chains' locks can be opened as a claim opens it. It takes no lock. */
+MUST_CHECK bool audit_chain_try_locks(const struct home *home, struct error *error);

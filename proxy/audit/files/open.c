@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "proxy/audit/appender.h"
@@ -275,4 +276,30 @@ bool audit_rotate_idle(const struct home *home, const char *chain, struct error 
 {
     SCOPED(audit_close) struct audit_writer *writer = open_writer(home, chain, error);
     return writer && audit_has_file(writer, error);
+}
+
+/* A file system with no limit reports no blocks at all. Root may use those that are kept back. */
+bool audit_disk_is_full(const struct home *home)
+{
+    struct statvfs disk;
+    return statvfs(home_audit_path(home), &disk) == 0 && disk.f_blocks &&
+           !(geteuid() ? disk.f_bavail : disk.f_bfree);
+}
+
+/* A writer makes the log's folder if nothing is in its place, so the trial is then in the home. */
+bool audit_try_writing(const struct home *home, struct error *error)
+{
+    if (!audit_chain_try_locks(home, error))
+        return false;
+    ACT_AS_OWNER(home_owner(home));
+    struct stat status;
+    bool is_missing = lstat(home_audit_path(home), &status) != 0 && errno == ENOENT;
+    const char *folder = is_missing ? home_path(home) : home_audit_path(home);
+    char path[PATH_MAX];
+    if (!path_join(path, folder, ".trial-XXXXXX", error))
+        return false;
+    SCOPED(file_close) int fd = mkostemp(path, O_CLOEXEC);
+    return ((fd >= 0 && unlink(path) == 0 && file_write(fd, SLICE("\n"))) ||
+            error_set_errno(error, "cannot write in %s", folder)) &&
+           folder_sync(folder, error);
 }

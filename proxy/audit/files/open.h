@@ -18,3 +18,8 @@ MUST_CHECK bool audit_record_changes(const struct home *home, const struct audit
                                      size_t count, struct error *error);
 /* Finishes the last file of a chain that has no writer, by beginning another. */
 MUST_CHECK bool audit_rotate_idle(const struct home *home, const char *chain, struct error *error);
+
+/* Whether the log's disk has no block left for this process. It writes nothing. */
+bool audit_disk_is_full(const struct home *home);
+/* Tries what a new writer must do to the home's files, and leaves no record. */
+MUST_CHECK bool audit_try_writing(const struct home *home, struct error *error);

@@ -4,6 +4,8 @@ import socket
 import ssl
 import urllib.parse
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from support import PATIENCE
 from support.cli import without_cursors
 from support.wire import Wire, request
@@ -35,6 +37,14 @@ class Console:
         with self.dial() as wire:
             wire.send(request(method, target, host or self.authority, headers, **content))
             return wire.read_response(method)
+
+    def metrics(self):
+        """Each sample, by its name without the prefix and then its labels' values."""
+        return {
+            (sample.name.removeprefix("coatcheck_"), *sample.labels.values()): sample.value
+            for family in text_string_to_metric_families(self.request("GET", "/metrics").text)
+            for sample in family.samples
+        }
 
     def json(self, target, method="GET"):
         answer = self.request(method, f"/v1/{target}", self.bearer)
