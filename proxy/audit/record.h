@@ -88,6 +88,7 @@ struct audit_request {
     bool has_left; /* its head was sent, and so may have reached its origin */
     const struct audit_finding *findings;
     size_t finding_count;
+    bool scans_for_short_value; /* in its response, where a find counts as that of any secret */
     uint64_t bytes_up, bytes_down, duration_ms;
     const struct audit_call *call; /* NULL unless it was a call to a model, and was sent */
     uint64_t records_owed; /* by its agent, whose allowance in a flood is that much smaller */
