@@ -2,11 +2,28 @@
 
 #include <inttypes.h>
 
+#include "proxy/base/text.h"
+#include "tokenizer/scan/finding.h"
+
 static const uint64_t bounds_ms[METRICS_BUCKETS] = {5,    25,   100,   250,   500,
                                                     1000, 2500, 10000, 60000, 300000};
 
 static const char *const verdicts[] = {
     [VERDICT_ALLOWED] = "allowed", [VERDICT_REFUSED] = "refused", [VERDICT_FAILED] = "failed"};
+
+/*
+ * Only these are counted. A short secret is not, or whoever can read the counters could test a
+ * guess of it.
+ */
+static const struct finding_series {
+    enum finding_kind kind;
+    bool is_in_response;
+    const char *unless_blocked; /* what was done with it */
+} finding_series[METRICS_FINDING_SERIES] = {
+    {FINDING_SECRET, false, "masked"},
+    {FINDING_SECRET, true, "masked"},
+    {FINDING_CREDENTIAL, false, "passed"},
+};
 
 static void add(atomic_uint_least64_t *counter, uint64_t amount)
 {
@@ -30,6 +47,30 @@ static void note_call(struct metrics *metrics, const struct usage *usage)
     add(&metrics->cache_write_tokens, usage->cache_write);
 }
 
+static bool has_finding(const struct audit_request *request, const struct finding_series *series)
+{
+    /* A guess could be planted where another agent, which holds the short value, will read it. */
+    if (series->is_in_response && request->scans_for_short_value)
+        return false;
+    for (size_t i = 0; i < request->finding_count; i++) {
+        const struct audit_finding *finding = &request->findings[i];
+        if (text_equal(finding->kind, finding_kind_name(series->kind)) &&
+            slice_starts_with(slice_of(finding->where), SLICE("response")) ==
+                series->is_in_response)
+            return true;
+    }
+    return false;
+}
+
+static void note_findings(struct metrics *metrics, const struct audit_request *request)
+{
+    bool is_blocked = !request->begun || request->reason == REASON_SECRET_LEAK;
+    atomic_uint_least64_t *counters =
+        is_blocked ? metrics->findings_blocked : metrics->findings_let_through;
+    for (size_t i = 0; i < METRICS_FINDING_SERIES; i++)
+        add(&counters[i], has_finding(request, &finding_series[i]));
+}
+
 void metrics_note(struct metrics *metrics, const struct audit_request *request)
 {
     size_t bucket = 0;
@@ -40,6 +81,7 @@ void metrics_note(struct metrics *metrics, const struct audit_request *request)
     add(&metrics->duration_ms, request->duration_ms);
     add(&metrics->bytes_up, request->bytes_up);
     add(&metrics->bytes_down, request->bytes_down);
+    note_findings(metrics, request);
     if (request->call)
         note_call(metrics, request->call->usage);
 }
@@ -118,6 +160,28 @@ static void write_calls(const struct metrics *metrics, struct buffer *page)
     write_tokens(page, "cache_write", &metrics->cache_write_tokens);
 }
 
+static void write_finding(struct buffer *page, const struct finding_series *series,
+                          const char *outcome, uint64_t count)
+{
+    buffer_printf(
+        page, "coatcheck_findings_total{kind=\"%s\",direction=\"%s\",outcome=\"%s\"} %" PRIu64 "\n",
+        finding_kind_name(series->kind), series->is_in_response ? "down" : "up", outcome, count);
+}
+
+/* Each series is there from the start, since an alert sees no increase in one that has just come.
+ */
+static void write_findings(const struct metrics *metrics, struct buffer *page)
+{
+    write_header(page, "findings_total", "counter",
+                 "Ended requests in which the leak guard found a secret or a credential.");
+    for (size_t i = 0; i < METRICS_FINDING_SERIES; i++) {
+        const struct finding_series *series = &finding_series[i];
+        write_finding(page, series, "blocked", load(&metrics->findings_blocked[i]));
+        write_finding(page, series, series->unless_blocked,
+                      load(&metrics->findings_let_through[i]));
+    }
+}
+
 static void write_gauge(struct buffer *page, const char *name, uint64_t value, const char *help)
 {
     write_header(page, name, "gauge", help);
@@ -137,6 +201,7 @@ void metrics_write(const struct metrics *metrics, const size_t *approvals_waitin
     buffer_printf(page, "coatcheck_body_bytes_total{direction=\"down\"} %" PRIu64 "\n",
                   load(&metrics->bytes_down));
     write_calls(metrics, page);
+    write_findings(metrics, page);
     if (approvals_waiting)
         write_gauge(page, "approvals_waiting", *approvals_waiting,
                     "Requests of this home that wait for a person.");

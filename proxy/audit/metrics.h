@@ -10,7 +10,8 @@
 #include "proxy/audit/record.h"
 
 enum {
-    METRICS_BUCKETS = 10
+    METRICS_BUCKETS = 10,
+    METRICS_FINDING_SERIES = 3,
 };
 
 /* Start as {0}. Any thread may use it, also through memory that processes share. */
@@ -20,6 +21,8 @@ struct metrics {
     atomic_uint_least64_t duration_ms, bytes_up, bytes_down;
     atomic_uint_least64_t model_calls;
     atomic_uint_least64_t input_tokens, output_tokens, cache_read_tokens, cache_write_tokens;
+    atomic_uint_least64_t findings_blocked[METRICS_FINDING_SERIES];
+    atomic_uint_least64_t findings_let_through[METRICS_FINDING_SERIES];
     struct health_signs health;
 };
 

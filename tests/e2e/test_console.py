@@ -2,8 +2,10 @@
 
 import pytest
 
-from support import wait_for
+from support import random_text, wait_for
+from support.client import Client
 from support.console import Console
+from support.wire import response
 
 
 @pytest.fixture
@@ -85,6 +87,48 @@ def test_metrics_and_health(cli, client, console, secret, origin):
     wait_for(lambda: console.request("GET", "/healthz").status == 503)
     console.json(f"approvals/{console.items('approvals')[0]['id']}/allow", "POST")
     assert held.read_response().status == 200
+
+
+def findings_after(console, requests):
+    def count():
+        samples = console.metrics()
+        found = {key[1:]: value for key, value in samples.items() if key[0] == "findings_total"}
+        return samples[("request_duration_seconds_count",)] == requests and found
+
+    return wait_for(count, "the requests to end")
+
+
+def test_findings_are_counted_by_what_was_done(cli, client, console, secret, origin, other):
+    expected = findings_after(console, 0)
+    assert list(expected.values()) == [0] * 6
+    cli("allow", "other.test/chat", "--on-leak", "mask")
+    origin.answer(lambda request: response(body=request["Authorization"]))
+    token = "ghp_" + random_text(36)
+    for count, (series, url, headers, body) in enumerate(
+        [
+            ("secret up masked", "other.test/chat", {}, f"{secret.value} {secret.value}"),
+            ("secret up blocked", "other.test/", {}, secret.value),
+            ("secret down masked", "api.test/", secret.bearer, ""),
+            ("credential_pattern up passed", "other.test/", {}, token),
+            ("credential_pattern up blocked", f"nowhere.test/{token}", {}, ""),
+        ],
+        start=1,
+    ):
+        client.post(f"https://{url}", headers, body=body)
+        expected[tuple(series.split())] += 1
+        assert findings_after(console, count) == expected
+
+
+def test_no_counter_tests_a_guess_of_a_short_secret(cli, proxy, console, origin, other):
+    value = random_text(12)
+    pin = cli.add_secret("PIN", "--host", "api.test", value=value)
+    cli("allow", "other.test")
+    client = Client(proxy, cli.add_agent("holder", "--secret", "PIN"))
+    origin.reply(body=f"someone has guessed {value}")
+    assert client.post("https://other.test/", body=value).status == 200
+    assert value not in client.get("https://api.test/", pin.bearer).text
+    assert set(findings_after(console, 2).values()) == {0}
+    assert cli.record(host="other.test")["findings"] and cli.record(host="api.test")["findings"]
 
 
 def test_the_log_is_read_with_its_filters(cli, client, console, secret, origin):
