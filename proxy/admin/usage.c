@@ -4,6 +4,7 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/state/meter.h"
+#include "proxy/state/sync_state.h"
 
 static bool add_spent(const struct home *home, const struct record_type *type,
                       const struct record *record, const char *token_budget,
@@ -16,6 +17,26 @@ static bool add_spent(const struct home *home, const struct record_type *type,
         return false;
     properties_add(properties, (struct property){"tokens_spent", PROPERTY_NUMBER,
                                                  .number = token_budget ? (int64_t)spent : -1});
+    return true;
+}
+
+/* Nothing that is shown changes from one round to the next, so an entity tag does not either. */
+static bool add_sync(const struct home *home, const struct secret_record *secret,
+                     struct properties *properties, struct error *error)
+{
+    struct sync_state state;
+    if (!sync_state_get(home, secret->record.uid, &state, error))
+        return false;
+    const struct staleness stale = sync_state_judge(&state, secret->rotated_ms, clock_wall_ms());
+    properties_add(properties,
+                   (struct property){"synced", PROPERTY_SWITCH, .on = state.uid[0] != '\0'});
+    properties_add(properties,
+                   (struct property){"stale_since", PROPERTY_MOMENT, .wall_ms = stale.since_ms});
+    properties_add(properties, (struct property){"stale_cause", PROPERTY_TEXT,
+                                                 .text = sync_problem_text(stale.problem)});
+    struct property *status = properties_find(properties, "status");
+    if (stale.since_ms && (text_equal(status->text, "active") || secret->guard_only))
+        status->text = "stale";
     return true;
 }
 
@@ -37,7 +58,8 @@ static bool add_secret_usage(const struct home *home, const struct secret_record
     else if (text_equal(status->text, "active") && secret->uses && !left)
         status->text = "exhausted";
     return add_spent(home, &secret_record_type, &secret->record, secret->token_budget, properties,
-                     error);
+                     error) &&
+           add_sync(home, secret, properties, error);
 }
 
 bool describe_usage(const struct home *home, const struct record_type *type,

@@ -188,9 +188,12 @@ static bool remove_record(struct api_call *call)
     TOLD("issued_by", API_TEXT, "the issuer that added it"), \
     TOLD("identity", API_TEXT, "the identity that it enrolled by"), \
     TOLD("subject", API_TEXT, "of the token that it enrolled with"), COMMON
-#define SECRET STATUS("active, paused, expired, exhausted or guard-only"), PAUSED, \
+#define SECRET STATUS("active, paused, expired, exhausted, stale or guard-only"), PAUSED, \
     {"placeholder", API_TEXT, .about = "What agents get. By default it is random"}, SPENT, \
     TOLD("uses_left", API_NUMBER, "what is left of `uses`"), ROTATED, \
+    TOLD("synced", API_FLAG, "whether `secret sync` keeps its value"), \
+    TOLD("stale_since", API_TIME, "since when its value may be out of date"), \
+    TOLD("stale_cause", API_TEXT, "why it is stale"), \
     TOLD("captured_for", API_TEXT, "the agent whose token it is"), \
     TOLD_LIST("returned_by", "the hosts that have returned its value"), \
     TOLD_LIST("realms", "where registries issue their tokens"), \

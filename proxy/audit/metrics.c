@@ -202,6 +202,8 @@ void metrics_write(const struct metrics *metrics, const size_t *approvals_waitin
                   load(&metrics->bytes_down));
     write_calls(metrics, page);
     write_findings(metrics, page);
+    write_gauge(page, "secrets_stale", load(&metrics->stale_secrets),
+                "Synced secrets of this home whose values may be out of date.");
     if (approvals_waiting)
         write_gauge(page, "approvals_waiting", *approvals_waiting,
                     "Requests of this home that wait for a person.");

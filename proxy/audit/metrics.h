@@ -23,6 +23,7 @@ struct metrics {
     atomic_uint_least64_t input_tokens, output_tokens, cache_read_tokens, cache_write_tokens;
     atomic_uint_least64_t findings_blocked[METRICS_FINDING_SERIES];
     atomic_uint_least64_t findings_let_through[METRICS_FINDING_SERIES];
+    atomic_uint_least64_t stale_secrets; /* as keyd last counted them */
     struct health_signs health;
 };
 

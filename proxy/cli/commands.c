@@ -11,6 +11,7 @@ const struct command *const commands[] = {
     &secret_edit_command,
     &secret_rotate_command,
     &secret_sync_command,
+    &secret_unsync_command,
     &secret_pause_command,
     &secret_resume_command,
     &secret_rm_command,

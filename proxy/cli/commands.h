@@ -15,6 +15,7 @@ extern const struct command secret_show_command;
 extern const struct command secret_edit_command;
 extern const struct command secret_rotate_command;
 extern const struct command secret_sync_command;
+extern const struct command secret_unsync_command;
 extern const struct command secret_pause_command;
 extern const struct command secret_resume_command;
 extern const struct command secret_rm_command;

@@ -1,5 +1,6 @@
 /* `doctor`: checks of the home and of the machine, each with its remedy. */
 #include "proxy/admin/policy_file.h"
+#include "proxy/admin/staleness.h"
 #include "proxy/audit/files/open.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
@@ -11,6 +12,7 @@
 #include "proxy/server/listener.h"
 #include "proxy/store/index.h"
 #include "proxy/store/keyring.h"
+#include "tokenizer/base/duration.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -285,6 +287,26 @@ static bool adds_up(const struct home *home, struct error *error)
            store_check(txn, error);
 }
 
+/* Agents go on with the old value, so this is only a warning. */
+static void note_stale(void *report, const char *name, struct staleness staleness)
+{
+    char since[MOMENT_TEXT_SIZE];
+    moment_format(staleness.since_ms, since);
+    note(report, "sync", GRADE_WARNING,
+         "mend or restart its 'coatcheck secret sync'; if it is no longer to be synced, 'coatcheck "
+         "secret unsync NAME'",
+         "%s is stale since %s: %s", name, since, sync_problem_text(staleness.problem));
+}
+
+static void check_syncs(struct doctor_report *report, const struct home *home)
+{
+    struct error error;
+    SCOPED(stale_survey_release)
+    struct stale_survey survey = {.tell = note_stale, .context = report};
+    if (!staleness_survey(home, &survey, &error))
+        note(report, "sync", GRADE_PROBLEM, remedy_for_store(&error, true), "%s", error.text);
+}
+
 static void check_log(struct doctor_report *report, const struct home *home)
 {
     struct error error;
@@ -308,8 +330,10 @@ static void check_store(struct doctor_report *report, const char *path)
     else
         note(report, "store", GRADE_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
              error.text);
-    if (snapshot)
+    if (snapshot) {
         check_patterns(report, home);
+        check_syncs(report, home);
+    }
     if (home) {
         check_ca(report, home);
         check_log(report, home);

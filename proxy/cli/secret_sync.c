@@ -1,4 +1,5 @@
 /* `secret sync`: runs a command again and again, and keeps a secret at the value that it prints. */
+#include "proxy/admin/staleness.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
@@ -157,6 +158,7 @@ struct secret_sync {
     struct home *home;          /* NULL on a client */
     struct secret_record first; /* as it was at the start, or on a server at this round's */
     struct buffer uid;          /* of the secret that there was at the start */
+    int64_t pause_ms;
     struct sync_command command;
 };
 
@@ -191,6 +193,18 @@ static bool sync_value(struct secret_sync *sync, const struct secret *value)
     return true;
 }
 
+static void note_round(struct secret_sync *sync, enum sync_problem problem)
+{
+    const struct record *secret = &sync->first.record;
+    const struct actor actor = call_actor(sync->call);
+    if (problem)
+        text_notice("warning: %s keeps its value: %s", secret->name, sync->call->error.text);
+    struct error error;
+    if (!staleness_note_round(sync->home, &actor, secret, problem, sync->pause_ms + SYNC_TIMEOUT_MS,
+                              &error))
+        text_notice("warning: whether %s is stale is not recorded: %s", secret->name, error.text);
+}
+
 /* False only for what no later round could mend. */
 static bool take_round(struct secret_sync *sync, bool is_first, enum sync_command_result result,
                        struct buffer *output)
@@ -211,8 +225,12 @@ static bool take_round(struct secret_sync *sync, bool is_first, enum sync_comman
     /* A command that is wrong from the start would leave the secret to go stale. */
     if (given && !value && is_first)
         return false;
-    if (!value || !(secret_equal(value, stored) || sync_value(sync, value)))
-        text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
+    if (!value)
+        note_round(sync, result == COMMAND_SUCCEEDED ? SYNC_VALUE_UNUSABLE : SYNC_COMMAND_FAILED);
+    else if (secret_equal(value, stored) || sync_value(sync, value))
+        note_round(sync, SYNC_FINE);
+    else
+        note_round(sync, SYNC_VALUE_NOT_STORED);
     return true;
 }
 
@@ -305,6 +323,7 @@ static bool run_sync(struct call *call)
     struct secret_sync sync = {
         .call = call,
         .uid = BUFFER_UP_TO(RECORD_UID_SIZE),
+        .pause_ms = pause_ms,
         .command = {.words = (char *const *)call->operands + 1},
     };
     if (!find_secret(&sync))
@@ -327,9 +346,34 @@ const struct command secret_sync_command = {
     .summary = "Rotate a secret whenever a command's output changes",
     .details = "Runs COMMAND, with no shell, now and after every pause, until it is stopped or\n"
                "the secret is removed. Its output is read as for 'secret add'. If it fails, or\n"
-               "takes over a minute, the secret keeps its value and a warning is printed.",
+               "takes over a minute, the secret keeps its value and is shown as stale. So it is\n"
+               "once this command has stopped, until 'secret unsync'.",
     .example = "coatcheck secret sync API_KEY --every 5m -- op read op://work/api/key",
     .options = OPTIONS(&every_option, &as_is_option),
     .run = run_sync,
     .remote = {PLACE_BOTH, .needs = PERMIT_ADMIN},
+};
+
+static bool run_unsync(struct call *call)
+{
+    if (!setting_check_name(call, &secret_record_type))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    if (!secret_load(call, home, &secret))
+        return false;
+    const struct actor actor = call_actor(call);
+    return staleness_end_sync(home, &actor, &secret.record, &call->error);
+}
+
+const struct command secret_unsync_command = {
+    .name = "secret unsync",
+    .operands = "NAME",
+    .summary = "Say that a secret is no longer synced, so it is not stale",
+    .details =
+        "The secret keeps its value. Stop its 'secret sync' first, since each round of that\n"
+        "marks it as synced again.",
+    .example = "coatcheck secret unsync API_KEY",
+    .run = run_unsync,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

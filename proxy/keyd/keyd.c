@@ -66,7 +66,8 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
     keyd->verifier = oidc_verifier_new(keyd_fetch_keys, keyd);
     return ((keyd->signer && keyd->verifier && keyd->api.throttle) || error_no_memory(error)) &&
            check_expiry(keyd, error) && keyd_load_ca(keyd, error) &&
-           (!setup->sweeps || (keyd->sweeper = sweeper_start(setup->home, error))) &&
+           (!setup->sweeps ||
+            (keyd->sweeper = sweeper_start(setup->home, setup->metrics, error))) &&
            (!setup->console || link_publish(&keyd->link, setup->home, setup->console, error));
 }
 

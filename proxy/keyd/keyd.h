@@ -21,14 +21,14 @@ struct keyd_setup {
     const struct home *home;
     /* If it names an agent, as under `run`, the worker may speak for no other. */
     const struct overlay *overlay;
-    const struct metrics *metrics;
+    struct metrics *metrics;
     struct health_signs *health;         /* where it reports; may be NULL */
     const struct console_place *console; /* NULL if there is none */
     const struct ip *tls_addresses;      /* of the listeners of --listen-tls */
     size_t tls_address_count;
     struct text_list tls_hosts; /* of --tls-host, which every leaf for those listeners names */
     bool announces_approvals;
-    bool sweeps; /* it removes the agents that have expired */
+    bool sweeps; /* it removes the agents that have expired, and counts stale secrets */
     /* Told, on any thread, of a client that broke the protocol. It has been cut off. */
     void (*reject)(enum keyd_client client, const char *reason);
     subprocess_start *start_subprocess; /* NULL under `run` */

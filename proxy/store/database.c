@@ -41,6 +41,7 @@ static const char *const table_names[] = {
     [STORE_OPERATORS] = "operators",
     [STORE_IDENTITIES] = "identities",
     [STORE_REPLIES] = "replies",
+    [STORE_SYNCS] = "syncs",
     [STORE_META] = "meta",
 };
 
@@ -506,8 +507,8 @@ bool database_test_lock(struct database *database, struct slice name, bool *is_l
 /* The log's catalog changes every few seconds under load, and no request need wait for that. */
 static void note_write(struct database_txn *txn, enum store_table table)
 {
-    txn->concerns_servers |=
-        table != STORE_AUDIT_FILES && table != STORE_REPLIES && table != STORE_META;
+    txn->concerns_servers |= table != STORE_AUDIT_FILES && table != STORE_REPLIES &&
+                             table != STORE_SYNCS && table != STORE_META;
 }
 
 /* LMDB answers a look-up of any other key with an error, not with "not found". */

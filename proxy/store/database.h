@@ -24,6 +24,7 @@ enum store_table {
     STORE_OPERATORS = STORE_LATER_TABLES,
     STORE_IDENTITIES,
     STORE_REPLIES, /* to API requests that may be repeated; no part of the policy either */
+    STORE_SYNCS,   /* how the syncing of secrets stands; likewise */
     /* It holds no records, but what is kept about them: see internal.h. */
     STORE_META,
 };

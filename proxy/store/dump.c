@@ -16,7 +16,8 @@ static enum dump_part part_of(enum store_table table, struct slice key)
         return DUMP_AUDIT_KEY;
     if (table == STORE_AUDIT_FILES)
         return DUMP_AUDIT_FILES;
-    return table == STORE_LEASES || table == STORE_REPLIES ? DUMP_LEASES : DUMP_POLICY;
+    return table == STORE_LEASES || table == STORE_REPLIES || table == STORE_SYNCS ? DUMP_LEASES
+                                                                                   : DUMP_POLICY;
 }
 
 /* It differs from that in the store, so a value from a backup cannot be planted there. */

@@ -24,7 +24,7 @@ enum dump_part {
     DUMP_POLICY = 1 << 0, /* with the CA */
     DUMP_AUDIT_KEY = 1 << 1,
     DUMP_AUDIT_FILES = 1 << 2,
-    DUMP_LEASES = 1 << 3, /* with the replies of the API */
+    DUMP_LEASES = 1 << 3, /* with the replies of the API, and how syncs stand */
     DUMP_ALL = (1 << 4) - 1,
 };
 

@@ -55,6 +55,7 @@ SENT = {
         "ONE --every 1s ./none",
         "ONE --every 1s echo Bearer 0123456789",
     ),
+    "secret unsync": (ADMIN, "ONE", "NONE"),
     "secret pause": (ADMIN, "TWO"),
     "secret resume": (ADMIN, "TWO"),
     "secret rm": (ADMIN, "TWO"),
