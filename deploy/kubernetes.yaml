@@ -38,6 +38,7 @@ spec:
             - {name: proxy, containerPort: 8877}
             - {name: proxy-tls, containerPort: 8878}
             - {name: api, containerPort: 8879}
+          # /healthz is no liveness probe: a restart mends neither a full disk nor a damaged store.
           readinessProbe:
             httpGet: {path: /healthz, port: api, scheme: HTTPS}
           resources:
