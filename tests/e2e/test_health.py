@@ -1,5 +1,6 @@
 """/healthz, its gauge and `doctor` fail when requests would, and recover, all with no traffic."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -176,10 +177,8 @@ def test_an_upgrade_is_healthy_throughout(cli, agent, serve):
     said = set()
 
     def has_upgraded():
-        try:
+        with contextlib.suppress(OSError, EOFError):  # The old console cuts its connections.
             said.add(console.request("GET", "/healthz").text)
-        except (OSError, EOFError):
-            pass  # The old console cuts its connections as it goes.
         return "upgraded" in proxy.stderr
 
     wait_for(has_upgraded)
