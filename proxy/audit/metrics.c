@@ -64,7 +64,7 @@ static bool has_finding(const struct audit_request *request, const struct findin
 
 static void note_findings(struct metrics *metrics, const struct audit_request *request)
 {
-    bool is_blocked = !request->begun || request->reason == REASON_SECRET_LEAK;
+    bool is_blocked = !request->has_left || request->reason == REASON_SECRET_LEAK;
     atomic_uint_least64_t *counters =
         is_blocked ? metrics->findings_blocked : metrics->findings_let_through;
     for (size_t i = 0; i < METRICS_FINDING_SERIES; i++)

@@ -93,9 +93,8 @@ struct audit_request {
     const struct audit_call *call; /* NULL unless it was a call to a model, and was sent */
     uint64_t records_owed; /* by its agent, whose allowance in a flood is that much smaller */
 
-    /* The writer fills these in. */
+    /* The writer fills this in. */
     const char *run; /* see audit_join_run */
-    bool begun;      /* it went through audit_begin */
 };
 
 enum {

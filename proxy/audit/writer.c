@@ -343,17 +343,16 @@ void audit_observe(struct audit_writer *writer, struct audit_observer observer)
 }
 
 static struct audit_request fill_in(const struct audit_writer *writer,
-                                    const struct audit_request *given, bool begun)
+                                    const struct audit_request *given)
 {
     struct audit_request request = *given;
     request.run = writer->run[0] ? writer->run : NULL;
-    request.begun = begun;
     return request;
 }
 
 bool audit_begin(struct audit_writer *writer, const struct audit_request *request)
 {
-    const struct audit_request filled = fill_in(writer, request, true);
+    const struct audit_request filled = fill_in(writer, request);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_record_begin(&body, &filled);
     return write_now(writer, &body, ERROR_IGNORED); /* The thread reports a failure. */
@@ -361,7 +360,7 @@ bool audit_begin(struct audit_writer *writer, const struct audit_request *reques
 
 void audit_end(struct audit_writer *writer, const struct audit_request *request)
 {
-    const struct audit_request filled = fill_in(writer, request, true);
+    const struct audit_request filled = fill_in(writer, request);
     if (writer->observer.note)
         writer->observer.note(writer->observer.context, &filled);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
@@ -383,7 +382,7 @@ static bool admit(struct audit_writer *writer, const struct audit_request *reque
 
 void audit_unsent(struct audit_writer *writer, const struct audit_request *request)
 {
-    const struct audit_request filled = fill_in(writer, request, false);
+    const struct audit_request filled = fill_in(writer, request);
     if (writer->observer.note)
         writer->observer.note(writer->observer.context, &filled);
     if (!admit(writer, &filled))
