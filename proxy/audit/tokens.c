@@ -2,17 +2,24 @@
 
 #include <inttypes.h>
 
+void token_sum_add(struct token_sum *sum, const struct token_sum *more)
+{
+    sum->calls += more->calls;
+    sum->usage.input += more->usage.input;
+    sum->usage.output += more->usage.output;
+    sum->usage.cache_read += more->usage.cache_read;
+    sum->usage.cache_write += more->usage.cache_write;
+    sum->estimated_calls += more->estimated_calls;
+    sum->estimated_tokens += more->estimated_tokens;
+}
+
 void token_sum_add_call(struct token_sum *sum, const struct audit_call *call)
 {
-    sum->calls++;
-    sum->estimated_calls += call->estimated_tokens > 0;
-    sum->estimated_tokens += call->estimated_tokens;
-    if (!call->usage)
-        return;
-    sum->usage.input += call->usage->input;
-    sum->usage.output += call->usage->output;
-    sum->usage.cache_read += call->usage->cache_read;
-    sum->usage.cache_write += call->usage->cache_write;
+    const struct token_sum one = {.calls = 1,
+                                  .usage = call->usage ? *call->usage : (struct usage){0},
+                                  .estimated_calls = call->estimated_tokens > 0,
+                                  .estimated_tokens = call->estimated_tokens};
+    token_sum_add(sum, &one);
 }
 
 bool token_sum_add_record(struct token_sum *sum, const cJSON *record)

@@ -13,6 +13,7 @@ struct token_sum {
     uint64_t estimated_calls, estimated_tokens;
 };
 
+void token_sum_add(struct token_sum *sum, const struct token_sum *more);
 void token_sum_add_call(struct token_sum *sum, const struct audit_call *call);
 /* Of a record from the reader. False, with nothing added, unless that is of a call to a model. */
 bool token_sum_add_record(struct token_sum *sum, const cJSON *record);
