@@ -6,6 +6,7 @@
 
 #include "proxy/api/command_order.h"
 #include "proxy/api/throttle.h"
+#include "proxy/audit/files/summary_cache.h"
 #include "proxy/audit/metrics.h"
 #include "proxy/ipc/subprocess.h"
 #include "proxy/state/console_link.h"
@@ -15,9 +16,10 @@ struct api {
     const struct home *home;
     const struct metrics *metrics;
     const struct console_link *link;
-    subprocess_start *start_subprocess; /* may be NULL */
-    command_lookup *look_up_command;    /* likewise, but only with that */
-    struct throttle *throttle;          /* NULL for no limits */
+    subprocess_start *start_subprocess;    /* may be NULL */
+    command_lookup *look_up_command;       /* likewise, but only with that */
+    struct throttle *throttle;             /* NULL for no limits */
+    struct audit_summary_cache *summaries; /* may be NULL */
 };
 
 /* Fills in the answer. Several threads may call it at once. */

@@ -63,6 +63,9 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
                                   .start_subprocess = setup->start_subprocess,
                                   .look_up_command = setup->look_up_command,
                                   .throttle = throttle_new()}};
+    /* Without it, sums are only slower. */
+    if (setup->console)
+        keyd->api.summaries = audit_summary_cache_new(AUDIT_SUMMARY_CACHE_SIZE);
     keyd->verifier = oidc_verifier_new(keyd_fetch_keys, keyd);
     return ((keyd->signer && keyd->verifier && keyd->api.throttle) || error_no_memory(error)) &&
            check_expiry(keyd, error) && keyd_load_ca(keyd, error) &&
@@ -77,6 +80,7 @@ void keyd_release(struct keyd *keyd)
     oidc_verifier_free(&keyd->verifier);
     link_withdraw(&keyd->link);
     explicit_bzero(keyd->link.token, sizeof keyd->link.token);
+    audit_summary_cache_free(&keyd->api.summaries);
     throttle_free(&keyd->api.throttle);
     ca_signer_free(&keyd->signer);
 }
