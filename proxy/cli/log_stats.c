@@ -138,7 +138,7 @@ static bool run_stats(struct call *call)
     SCOPED(audit_sums_release) struct audit_sums sums = {0};
     struct progress_line progress;
     query.progress = progress_line_start(&progress, "Counting");
-    bool counted = home && audit_sums_make(&sums, home, query, &grouping, &call->error);
+    bool counted = home && audit_sums_make(&sums, home, query, &grouping, NULL, &call->error);
     progress_line_end(&progress);
     log_report_damage(sums.damaged_lines);
     return counted && print_sums(call, &sums, &grouping);

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "proxy/audit/files/reader.h"
+#include "proxy/audit/files/rows.h"
 
 static const char *const FIELD_NAMES[] = {
     [AUDIT_FIELD_AGENT] = "agent",   [AUDIT_FIELD_HOST] = "host",
@@ -21,11 +22,11 @@ struct sums_ctx {
     void *tree; /* of the groups; unlike a hash table, no choice of host names slows it */
 };
 
-/* A request, or those of a folded record that have one reason. */
+/* A row's requests; or, if its records are folded ones, those of them that have one reason. */
 struct sums_share {
-    const cJSON *record;
+    const struct audit_row *row;
     const char *reason;
-    uint64_t count;
+    uint64_t count;              /* for each record */
     const char *secret, *action; /* of its lists, those that it is being counted for */
 };
 
@@ -103,21 +104,22 @@ static struct audit_sum *provide_group(struct sums_ctx *ctx, const struct audit_
 
 static void add_to(struct audit_sum *sum, const struct sums_share *share)
 {
-    struct slice verdict = audit_json_text(share->record, "verdict");
-    struct slice time = audit_json_text(share->record, "time");
-    sum->requests += share->count;
+    const struct audit_row *row = share->row;
+    const uint64_t count = share->count * row->count;
+    struct slice verdict = audit_json_text(row->record, "verdict");
+    sum->requests += count;
     if (slice_equal(verdict, SLICE("allowed")))
-        sum->allowed += share->count;
+        sum->allowed += count;
     else if (slice_equal(verdict, SLICE("refused")))
-        sum->refused += share->count;
+        sum->refused += count;
     else if (slice_equal(verdict, SLICE("failed")))
-        sum->failed += share->count;
+        sum->failed += count;
     else
-        sum->incomplete += share->count;
-    sum->bytes_up += audit_json_number(share->record, "bytes_up");
-    sum->bytes_down += audit_json_number(share->record, "bytes_down");
-    token_sum_add_record(&sum->tokens, share->record);
-    slice_copy(sum->last, slice_take(time, sizeof sum->last - 1));
+        sum->incomplete += count;
+    sum->bytes_up += row->amounts.bytes_up;
+    sum->bytes_down += row->amounts.bytes_down;
+    token_sum_add(&sum->tokens, &row->amounts.tokens);
+    sum->last_ms = MAX(sum->last_ms, row->newest_ms);
 }
 
 static const char *key_of(const struct sums_share *share, enum audit_field field)
@@ -130,9 +132,9 @@ static const char *key_of(const struct sums_share *share, enum audit_field field
     case AUDIT_FIELD_REASON:
         return share->reason;
     case AUDIT_FIELD_MODEL:
-        return audit_json_model(share->record);
+        return audit_json_model(share->row->record);
     default:
-        return audit_json_text(share->record, FIELD_NAMES[field]).data;
+        return audit_json_text(share->row->record, FIELD_NAMES[field]).data;
     }
 }
 
@@ -144,8 +146,8 @@ static bool add_to_group(struct sums_ctx *ctx, const struct sums_share *share)
         const char *key = key_of(share, grouping->fields[i]);
         wanted.keys[i] = key ? key : "";
     }
-    int64_t time_ms = 0;
-    if (grouping->bucket_ms && audit_time_parse(audit_json_text(share->record, "time"), &time_ms))
+    const int64_t time_ms = share->row->newest_ms;
+    if (grouping->bucket_ms)
         wanted.bucket_start_ms = time_ms - time_ms % grouping->bucket_ms;
     struct audit_sum *group = provide_group(ctx, &wanted);
     if (group)
@@ -165,10 +167,10 @@ static const cJSON *first_key(const struct sums_ctx *ctx, const cJSON *record,
 static bool add_share(struct sums_ctx *ctx, struct sums_share share)
 {
     add_to(&ctx->sums->total, &share);
-    const cJSON *secret = first_key(ctx, share.record, AUDIT_FIELD_SECRET, "secrets");
+    const cJSON *secret = first_key(ctx, share.row->record, AUDIT_FIELD_SECRET, "secrets");
     do {
         share.secret = cJSON_GetStringValue(secret);
-        const cJSON *action = first_key(ctx, share.record, AUDIT_FIELD_ACTION, "actions");
+        const cJSON *action = first_key(ctx, share.row->record, AUDIT_FIELD_ACTION, "actions");
         do {
             share.action = cJSON_GetStringValue(action);
             if (!add_to_group(ctx, &share))
@@ -178,18 +180,19 @@ static bool add_share(struct sums_ctx *ctx, struct sums_share share)
     return true;
 }
 
-static bool add_record(struct sums_ctx *ctx, const cJSON *record)
+static bool add_row(struct sums_ctx *ctx, const struct audit_row *row)
 {
+    const cJSON *record = row->record;
     if (!slice_equal(audit_json_text(record, "kind"), SLICE("request")))
         return true;
     const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
     if (!cJSON_IsObject(folded))
         return add_share(
-            ctx, (struct sums_share){record, audit_json_text(record, "reason").data, .count = 1});
-    struct sums_share rest = {record, .count = audit_json_number(record, "count")};
+            ctx, (struct sums_share){row, audit_json_text(record, "reason").data, .count = 1});
+    struct sums_share rest = {row, .count = audit_json_number(record, "count")};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, folded) {
-        const struct sums_share share = {record, item->string,
+        const struct sums_share share = {row, item->string,
                                          .count = audit_json_number(folded, item->string)};
         bool wanted = !ctx->wanted_reason || strcmp(ctx->wanted_reason, share.reason) == 0;
         if (wanted && !add_share(ctx, share))
@@ -199,30 +202,82 @@ static bool add_record(struct sums_ctx *ctx, const cJSON *record)
     return !rest.count || ctx->wanted_reason || add_share(ctx, rest);
 }
 
+static enum audit_rows_result visit_row(void *context, const struct audit_row *row,
+                                        struct error *error)
+{
+    struct sums_ctx *ctx = context;
+    if (!add_row(ctx, row)) {
+        error_no_memory(error);
+        return AUDIT_ROWS_ERROR;
+    }
+    /* The groups that get a sum of their own are the first in time, and rows come in no order. */
+    return ctx->sums->rest.requests ? AUDIT_ROWS_DECLINED : AUDIT_ROWS_OK;
+}
+
+static bool add_from_reader(struct sums_ctx *ctx, const struct home *home, struct audit_query query,
+                            struct error *error)
+{
+    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
+    for (;;) {
+        SCOPED(json_free) cJSON *record = NULL;
+        if (!reader || !audit_reader_next(reader, &record, error))
+            return false;
+        if (!record)
+            break;
+        struct audit_row row = {record, .count = 1, .amounts = audit_amounts_of(record)};
+        if (!audit_time_parse(audit_json_text(record, "time"), &row.newest_ms))
+            row.newest_ms = 0;
+        if (!add_row(ctx, &row))
+            return error_no_memory(error);
+    }
+    ctx->sums->damaged_lines = audit_reader_damaged_lines(reader);
+    return true;
+}
+
 static void leave_group(void *group)
 {
     (void)group;
 }
 
+static void start_anew(struct sums_ctx *ctx)
+{
+    struct audit_sums *sums = ctx->sums;
+    tdestroy(ctx->tree, leave_group);
+    ctx->tree = NULL;
+    while (sums->count)
+        free(sums->groups[--sums->count]);
+    *sums = (struct audit_sums){.groups = sums->groups};
+}
+
+static void stamp(struct audit_sum *sum)
+{
+    if (sum->last_ms)
+        audit_stamp_time(sum->last_ms, sum->last);
+}
+
 bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct audit_query query,
-                     const struct audit_grouping *grouping, struct error *error)
+                     const struct audit_grouping *grouping, struct audit_summary_cache *cache,
+                     struct error *error)
 {
     sums->groups = calloc(AUDIT_GROUPS_MAX, sizeof(struct audit_sum *));
     if (!sums->groups)
         return error_no_memory(error);
-    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
     struct sums_ctx ctx = {sums, grouping, query.reason, NULL};
-    bool is_sound = reader != NULL;
-    for (bool has_more = true; is_sound && has_more;) {
-        SCOPED(json_free) cJSON *record = NULL;
-        is_sound = audit_reader_next(reader, &record, error) &&
-                   (!record || add_record(&ctx, record) || error_no_memory(error));
-        has_more = record != NULL;
+    const struct audit_rows_request request = {home,  &query,    grouping->bucket_ms,
+                                               cache, visit_row, &ctx};
+    enum audit_rows_result result = audit_rows_read(&request, &sums->damaged_lines, error);
+    bool is_sound = result == AUDIT_ROWS_OK;
+    if (result == AUDIT_ROWS_DECLINED) {
+        start_anew(&ctx);
+        is_sound = add_from_reader(&ctx, home, query, error);
     }
     tdestroy(ctx.tree, leave_group);
     if (!is_sound)
         return false;
-    sums->damaged_lines = audit_reader_damaged_lines(reader);
+    for (size_t i = 0; i < sums->count; i++)
+        stamp(sums->groups[i]);
+    stamp(&sums->rest);
+    stamp(&sums->total);
     qsort(sums->groups, sums->count, sizeof(struct audit_sum *), compare_ranks);
     return true;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/audit/files/query.h"
+#include "proxy/audit/files/summary_cache.h"
 #include "proxy/audit/tokens.h"
 
 enum {
@@ -32,7 +33,8 @@ struct audit_sum {
     uint64_t requests, allowed, refused, failed, incomplete;
     uint64_t bytes_up, bytes_down;
     struct token_sum tokens;
-    char last[AUDIT_TIME_SIZE]; /* the time of the newest request */
+    int64_t last_ms;            /* the time of the newest request, or 0 */
+    char last[AUDIT_TIME_SIZE]; /* the same, or "" */
 };
 
 struct audit_sums {
@@ -48,8 +50,11 @@ const char *audit_field_name(enum audit_field field);
 MUST_CHECK bool audit_grouping_add(struct audit_grouping *grouping, struct slice field,
                                    struct error *error);
 
-/* Start from zeros, and release `sums` whether or not this succeeds. */
+/*
+ * Start from zeros, and release `sums` whether or not this succeeds. `cache` may be NULL. It helps
+ * where there are no buckets, or they are whole minutes.
+ */
 MUST_CHECK bool audit_sums_make(struct audit_sums *sums, const struct home *home,
                                 struct audit_query query, const struct audit_grouping *grouping,
-                                struct error *error);
+                                struct audit_summary_cache *cache, struct error *error);
 void audit_sums_release(struct audit_sums *sums);
