@@ -197,7 +197,7 @@ static bool write_sums(struct api_call *call, const struct audit_grouping *group
     SCOPED(audit_sums_release) struct audit_sums sums = {0};
     if ((query_form_value(&call->form, "limit") && !api_read_limit(call, &limit)) ||
         !read_filters(call, &query) ||
-        !audit_sums_make(&sums, call->home, query, grouping, &call->error))
+        !audit_sums_make(&sums, call->home, query, grouping, call->api->summaries, &call->error))
         return false;
     char next[sizeof "18446744073709551615"] = "";
     api_open_page(call);
