@@ -11,6 +11,7 @@
 #include "proxy/audit/files/prune_note.h"
 #include "proxy/audit/files/query.h"
 #include "proxy/audit/files/retention.h"
+#include "proxy/audit/files/summary.h"
 #include "proxy/audit/files/sums.h"
 #include "proxy/audit/files/verify.h"
 #include "proxy/audit/json.h"
@@ -254,6 +255,48 @@ static void backups(struct slice input)
     }
 }
 
+/* A line's key is damaged just if the line is, and has all that sums read but the amounts. */
+static void require_faithful_key(struct slice line)
+{
+    static const char *const MEMBERS[] = {
+        "kind", "agent",  "method", "scheme",  "host",     "port",    "verdict", "reason",
+        "rule", "status", "run",    "secrets", "findings", "actions", "count",   "reasons"};
+    FUZZ_TEXT(key);
+    struct audit_amounts amounts;
+    audit_split_line(line, &key, &amounts);
+    SCOPED(json_free) cJSON *whole = cJSON_ParseWithLength(line.data, line.length);
+    SCOPED(json_free) cJSON *part = cJSON_ParseWithLength(buffer_bytes(&key), buffer_length(&key));
+    const struct audit_amounts expected = audit_amounts_of(whole);
+    REQUIRE(!whole == !part && memcmp(&amounts, &expected, sizeof amounts) == 0);
+    REQUIRE(audit_amounts_of(part).tokens.calls == amounts.tokens.calls);
+    for (size_t i = 0; i < COUNT_OF(MEMBERS); i++) {
+        FUZZ_TEXT(in_whole);
+        FUZZ_TEXT(in_part);
+        json_tree(&(struct json_writer){.out = &in_whole}, NULL,
+                  cJSON_GetObjectItemCaseSensitive(whole, MEMBERS[i]));
+        json_tree(&(struct json_writer){.out = &in_part}, NULL,
+                  cJSON_GetObjectItemCaseSensitive(part, MEMBERS[i]));
+        REQUIRE_SAME(&in_whole, &in_part);
+    }
+}
+
+/* An audit file. */
+static void summaries(struct slice input)
+{
+    static struct audit_summarizer *summarizer;
+    summarizer = summarizer ? summarizer : audit_summarizer_new(&error);
+    SCOPED(audit_source_release)
+    struct audit_source source = {.is_open = true, .fd = make_file(input)};
+    SCOPED(buffer_release) struct buffer summary = AUDIT_SUMMARY_BUFFER;
+    if (!audit_summarize(summarizer, &source, &source.name, 0,
+                         (struct audit_grain){0, INT64_MAX, 1000}, &summary, &error))
+        return;
+    for (const struct audit_part *part = NULL; (part = audit_summary_next(&summary, part));) {
+        REQUIRE(fuzz_is_within(audit_part_start(part), buffer_view(&summary)) &&
+                fuzz_is_within(audit_part_end(part), buffer_view(&summary)));
+    }
+}
+
 /* Lines of a filter's name and value, an empty one, and a line of the log. */
 static void audit(struct slice input)
 {
@@ -280,6 +323,7 @@ static void audit(struct slice input)
     SCOPED(json_free) cJSON *record = cJSON_ParseWithLength(input.data, input.length);
     if (record)
         (void)audit_query_accepts(&query, record);
+    require_faithful_key(input);
 }
 
 /* Or the name of an audit file, or the record or the note of a pruning. */
@@ -324,7 +368,17 @@ static void arguments(struct slice input)
 }
 
 const struct fuzz_parser fuzz_parsers[] = {
-    {'k', checkpoints}, {'-', arguments},     {'p', presets},      {'y', policies},
-    {'e', dotenv},      {'c', authorities},   {'r', records},      {'b', backups},
-    {'a', audit},       {'m', masked_dotenv}, {'g', git_settings}, {0},
+    {'k', checkpoints},
+    {'-', arguments},
+    {'p', presets},
+    {'y', policies},
+    {'e', dotenv},
+    {'c', authorities},
+    {'r', records},
+    {'b', backups},
+    {'a', audit},
+    {'m', masked_dotenv},
+    {'g', git_settings},
+    {'s', summaries},
+    {0},
 };

@@ -179,6 +179,8 @@ def files():
     filters = b"agent a|host a.test/b|secret A|verdict refused|method get|status 4xx|since 1h"
     for line in [*filters.split(b"|"), b"reason secret_leak", b"limit 5", b"id 01", b"rule"]:
         yield from (b"a%b\n\n%b" % (line, record) for record in list(log_lines())[:2])
+    yield from (b"a\n" + record for record in log_lines())
+    yield b"s" + b"\n".join([*log_lines(), b""])
 
 
 def log_lines():
@@ -189,11 +191,14 @@ def log_lines():
     request = {"time": time, "agent": "a", "scheme": "https", "host": "a.test", "port": 443}
     request |= {"method": "GET", "path": "/b", "secrets": ["A"], "rule": "c"}
     outcome = {"verdict": "refused", "reason": "secret_leak", "status": 403, "bytes_up": 1}
+    kinds = ("input", "output", "cache_read", "cache_write")
+    call = {"usage": {f"{kind}_tokens": 2 for kind in kinds}, "estimated_tokens": 3}
+    call |= {"steps": [{"name": 'a"\x01', "arguments_truncated": True}]}
     bodies = [
         {"kind": "file", "version": 1, "chain": "0" * 12, "file": 1, "previous": "0" * 64},
         {"kind": "request", "id": ulid + "a" * 16, **request, **outcome, "count": 2},
         {"kind": "begin", "id": ulid + "b" * 16, **request},
-        {"kind": "end", "id": ulid + "b" * 16, **outcome},
+        {"kind": "end", "id": ulid + "b" * 16, **outcome, **call},
         {"kind": "change", "time": time, "action": "add", "object": "rule", "name": "a"},
         {"kind": "checkpoint"},
     ]
