@@ -109,8 +109,6 @@ static int64_t step_of(const struct audit_summarizer *self, int64_t time_ms)
 static void add_to_row(struct audit_summarizer *self, const struct audit_part *record)
 {
     const int64_t time_ms = record->newest_ms;
-    if (time_ms < self->grain.since_ms || time_ms >= self->grain.until_ms)
-        return;
     self->head.span.earliest_ms = MIN(self->head.span.earliest_ms, time_ms);
     self->head.span.latest_ms = MAX(self->head.span.latest_ms, time_ms);
     const struct slice keys = buffer_view(&self->keys);
@@ -164,6 +162,13 @@ static void add_start(struct audit_summarizer *self, struct slice line, enum aud
         self->head.damaged_lines++;
         return;
     }
+    if (part.newest_ms < self->grain.since_ms || part.newest_ms >= self->grain.until_ms) {
+        /* It is noted only so that its end is passed over as quickly. */
+        part.kind = AUDIT_PART_SPENT;
+        if (kind == AUDIT_PART_BEGIN)
+            *begin_slot(self, &part) = append_part(&self->loose, &part, SLICE(""));
+        return;
+    }
     audit_split_line(line, &self->keys, &part.amounts);
     part.start_length = (uint32_t)buffer_length(&self->keys);
     if (kind == AUDIT_PART_BEGIN)
@@ -180,12 +185,14 @@ static void add_end(struct audit_summarizer *self, struct slice line)
     uint32_t *slot = begin_slot(self, &part);
     struct audit_part *begin = *slot > self->last_stop ? part_in(&self->loose, *slot) : NULL;
     if (begin && strcmp(begin->id, part.id) == 0) {
+        *slot = 0;
+        if (begin->kind == AUDIT_PART_SPENT)
+            return;
         part.kind = AUDIT_PART_ROW;
         part.newest_ms = begin->newest_ms;
         part.start_length = begin->start_length;
         buffer_append(&self->keys, audit_part_start(begin));
         begin->kind = AUDIT_PART_SPENT;
-        *slot = 0;
     }
     audit_split_line(line, &self->keys, &part.amounts);
     part.end_length = (uint32_t)buffer_length(&self->keys) - part.start_length;

@@ -13,16 +13,15 @@ enum {
     AUDIT_SEGMENT_SIZE = 8 << 20
 };
 
-/* An entry for each of the shortest lines that get one would fit. */
+/* There is room even if each line is as short as it can be and still get a part. */
 #define AUDIT_SUMMARY_BUFFER BUFFER_UP_TO(16 * AUDIT_SEGMENT_SIZE)
 
 /* The first thing in a summary. */
 struct audit_summary {
     uint64_t end_offset; /* where the next segment starts */
     bool ends_file;
-    bool is_cut_short; /* since the file is missing or cannot be unpacked */
-    struct audit_span
-        span; /* of the rows; its earliest time is after its latest if there is none */
+    bool is_cut_short;      /* since the file is missing or cannot be unpacked */
+    struct audit_span span; /* of the rows; with none, it ends before it starts */
     uint64_t damaged_lines; /* that have no time to be judged by */
 };
 
@@ -32,7 +31,7 @@ enum audit_part_kind {
     AUDIT_PART_BEGIN, /* whose end, if it has one, is a later part or in a later segment */
     AUDIT_PART_END,   /* whose beginning, likewise, is earlier */
     AUDIT_PART_STOP,  /* a writer stopped or died, so no request that is open will end */
-    AUDIT_PART_SPENT, /* never in a finished summary: a beginning that has gone into a row */
+    AUDIT_PART_SPENT, /* never in a finished summary: a beginning that is done with */
 };
 
 struct audit_part {
@@ -45,8 +44,7 @@ struct audit_part {
     char keys[]; /* the one and then the other */
 };
 
-/* Rows hold only records of this period, and none spans a multiple of `step_ms`, unless that is 0.
- */
+/* Only records of this period are kept. No row spans a multiple of `step_ms`, unless that is 0. */
 struct audit_grain {
     int64_t since_ms, until_ms, step_ms;
 };
