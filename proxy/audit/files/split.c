@@ -6,6 +6,7 @@
 #include "proxy/audit/files/split.h"
 
 #include <endian.h>
+#include <limits.h>
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
@@ -15,8 +16,11 @@ enum {
     DIGITS_MAX = 15, /* so that cJSON, which holds a number as a double, reads the same */
 };
 
-/* What is left of a line. Each function that takes from it gives false for what it does not know.
- */
+/* The compiler compares all the bytes of such a block at once, and sets each that matches. */
+typedef unsigned char byte_block __attribute__((vector_size(16)));
+typedef uint64_t word_block __attribute__((vector_size(16)));
+
+/* What is left of a line. Taking from it fails on anything that this scanner does not know. */
 struct split_text {
     const char *at, *end;
 };
@@ -52,39 +56,31 @@ static inline bool take(struct split_text *text, struct slice word)
     return true;
 }
 
-/* A copy of `byte` in each byte of a word. */
-static inline uint64_t repeated(unsigned char byte)
+/* The offset of the first byte of a word that is not 0. There must be one. */
+static inline size_t first_mark(uint64_t marks)
 {
-    return UINT64_MAX / UINT8_MAX * byte;
+    return (size_t)__builtin_ctzll(le64toh(marks)) / CHAR_BIT;
 }
 
-/* The lowest bit that is set in the result lies in the word's first byte that is below `bound`. */
-static inline uint64_t mark_below(uint64_t word, unsigned char bound)
-{
-    return (word - repeated(bound)) & ~word & repeated(0x80);
-}
-
-/* Moves to the next quote, backslash or control character, eight bytes at a time. */
+/* Moves to the next quote, backslash or control character, a block at a time. */
 static inline void skip_plain(struct split_text *text)
 {
-    for (uint64_t word = 0; (size_t)(text->end - text->at) >= sizeof word;
-         text->at += sizeof word) {
-        memcpy(&word, text->at, sizeof word);
-        word = le64toh(word);
-        uint64_t marks = mark_below(word ^ repeated('"'), 1) |
-                         mark_below(word ^ repeated('\\'), 1) | mark_below(word, ' ');
-        if (marks) {
-            text->at += __builtin_ctzll(marks) / 8;
+    const char *at = text->at;
+    for (byte_block block; (size_t)(text->end - at) >= sizeof block; at += sizeof block) {
+        memcpy(&block, at, sizeof block);
+        const word_block marks = (word_block)((block == '"') | (block == '\\') | (block < ' '));
+        if (marks[0] || marks[1]) {
+            text->at =
+                at + (marks[0] ? first_mark(marks[0]) : sizeof marks[0] + first_mark(marks[1]));
             return;
         }
     }
-    while (text->at < text->end && *text->at != '"' && *text->at != '\\' &&
-           (unsigned char)*text->at >= ' ')
-        text->at++;
+    while (at < text->end && *at != '"' && *at != '\\' && (unsigned char)*at >= ' ')
+        at++;
+    text->at = at;
 }
 
-/* Whether halves of surrogate pairs match is left to cJSON, with all else that starts as they do.
- */
+/* Codes from d000 to dfff are left to cJSON, since most are halves of pairs that must match. */
 static bool take_escape(struct split_text *text)
 {
     if (!take(text, SLICE("\\")) || text->at == text->end)
