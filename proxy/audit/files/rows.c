@@ -152,6 +152,26 @@ static void open_request(struct rows_ctx *ctx, const struct audit_part *begin)
         ctx->result = AUDIT_ROWS_DECLINED;
 }
 
+/* The open request takes the key of its release, which is given if no end comes. */
+static void release_request(struct rows_ctx *ctx, const struct audit_part *release)
+{
+    struct audit_part **found = tfind(release, &ctx->open, compare_ids);
+    if (!found)
+        return;
+    struct audit_part head = **found;
+    head.end_length = release->end_length;
+    const size_t growth = audit_part_size(&head) - audit_part_size(*found);
+    struct audit_part *grown = realloc(*found, audit_part_size(&head));
+    if (!grown) {
+        fail_for_memory(ctx);
+        return;
+    }
+    grown->end_length = head.end_length;
+    memcpy(grown->keys + head.start_length, audit_part_end(release).data, head.end_length);
+    *found = grown;
+    ctx->open_size += growth;
+}
+
 /* Segments. */
 
 /* No row of the summary has records both inside and outside the period. */
@@ -168,6 +188,8 @@ static void use_summary(struct rows_ctx *ctx)
             open_request(ctx, part);
         else if (part->kind == AUDIT_PART_END)
             close_request(ctx, part, part);
+        else if (part->kind == AUDIT_PART_RELEASE)
+            release_request(ctx, part);
         else if (part->kind == AUDIT_PART_STOP)
             abandon_requests(ctx);
     }

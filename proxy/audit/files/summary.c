@@ -177,12 +177,15 @@ static void add_start(struct audit_summarizer *self, struct slice line, enum aud
         add_to_row(self, &part);
 }
 
-static void add_end(struct audit_summarizer *self, struct slice line)
+/* Releases are rare, so their requests are all left to the summary's user to join. */
+static void add_sequel(struct audit_summarizer *self, struct slice line, enum audit_part_kind kind)
 {
-    struct audit_part part = {.kind = AUDIT_PART_END, .count = 1};
+    struct audit_part part = {.kind = kind, .count = 1};
     if (!read_id(line, &part))
         return;
     uint32_t *slot = begin_slot(self, &part);
+    if (kind == AUDIT_PART_RELEASE)
+        *slot = 0;
     struct audit_part *begin = *slot > self->last_stop ? part_in(&self->loose, *slot) : NULL;
     if (begin && strcmp(begin->id, part.id) == 0) {
         *slot = 0;
@@ -214,7 +217,10 @@ static bool add_line(struct audit_summarizer *self, struct slice line, struct er
         add_start(self, line, AUDIT_PART_BEGIN);
         return true;
     case AUDIT_KIND_END:
-        add_end(self, line);
+        add_sequel(self, line, AUDIT_PART_END);
+        return true;
+    case AUDIT_KIND_RELEASE:
+        add_sequel(self, line, AUDIT_PART_RELEASE);
         return true;
     case AUDIT_KIND_REQUEST:
     case AUDIT_KIND_CHANGE:

@@ -28,10 +28,11 @@ struct audit_summary {
 /* Those after the first kind come in the order of their lines. */
 enum audit_part_kind {
     AUDIT_PART_ROW,
-    AUDIT_PART_BEGIN, /* whose end, if it has one, is a later part or in a later segment */
-    AUDIT_PART_END,   /* whose beginning, likewise, is earlier */
-    AUDIT_PART_STOP,  /* a writer stopped or died, so no request that is open will end */
-    AUDIT_PART_SPENT, /* never in a finished summary: a beginning that is done with */
+    AUDIT_PART_BEGIN,   /* whose end, if it has one, is a later part or in a later segment */
+    AUDIT_PART_END,     /* whose beginning, likewise, is earlier */
+    AUDIT_PART_RELEASE, /* it stands for that end while there is none */
+    AUDIT_PART_STOP,    /* a writer stopped or died, so no request that is open will end */
+    AUDIT_PART_SPENT,   /* never in a finished summary: a beginning that is done with */
 };
 
 struct audit_part {

@@ -251,6 +251,13 @@ static void end_request(char *id)
     *id = '\0';
 }
 
+static void record_release(struct buffer *body, const struct audit_request *request)
+{
+    struct audit_request released = *request;
+    released.hold = AUDIT_RELEASED;
+    audit_record_begin(body, &released);
+}
+
 static void write_other(void)
 {
     struct audit_run run = {.agent = "ann", .actor = "ann"};
@@ -304,7 +311,10 @@ static void write_chain(size_t number, bool has_damage, bool has_two_segments)
         if (has_two_segments && step == STEPS / 2)
             pad_segment();
         const size_t choice = below(100);
-        if (choice < 70) {
+        if (choice < 10 && *open) {
+            make_request(record_release, open, 0);
+            write_body();
+        } else if (choice < 70) {
             end_request(open);
             write_request(audit_record_begin, open);
         } else if (choice < 90) {
