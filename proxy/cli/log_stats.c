@@ -47,20 +47,7 @@ static void add_object(struct json_writer *json, const struct audit_grouping *gr
                     is_rest || !*sum->keys[i] ? NULL : sum->keys[i]);
     if (is_rest)
         json_bool(json, "others", true);
-    json_number(json, "requests", sum->requests);
-    json_number(json, "allowed", sum->allowed);
-    json_number(json, "refused", sum->refused);
-    json_number(json, "failed", sum->failed);
-    json_number(json, "incomplete", sum->incomplete);
-    json_number(json, "bytes_up", sum->bytes_up);
-    json_number(json, "bytes_down", sum->bytes_down);
-    json_number(json, "model_calls", sum->tokens.calls);
-    json_number(json, "input_tokens", sum->tokens.usage.input);
-    json_number(json, "output_tokens", sum->tokens.usage.output);
-    json_number(json, "cache_read_tokens", sum->tokens.usage.cache_read);
-    json_number(json, "cache_write_tokens", sum->tokens.usage.cache_write);
-    json_number(json, "estimated_tokens", sum->tokens.estimated_tokens);
-    json_string(json, "last", sum->last);
+    audit_sum_write(json, sum);
     json_close(json, '}');
 }
 

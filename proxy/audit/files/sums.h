@@ -58,3 +58,6 @@ MUST_CHECK bool audit_sums_make(struct audit_sums *sums, const struct home *home
                                 struct audit_query query, const struct audit_grouping *grouping,
                                 struct audit_summary_cache *cache, struct error *error);
 void audit_sums_release(struct audit_sums *sums);
+
+/* Its counts and its last time, as members of an object that is open. */
+void audit_sum_write(struct json_writer *json, const struct audit_sum *sum);
