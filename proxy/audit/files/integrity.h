@@ -9,7 +9,7 @@
 /* From the best to the worst. */
 enum audit_integrity {
     AUDIT_SIGNED,
-    AUDIT_UNSIGNED,    /* its writer has not signed it yet, or died first */
+    AUDIT_UNSIGNED,    /* not yet, or its writer died first; or its end may lie out of reach */
     AUDIT_UNCONFIRMED, /* the log is damaged near it, so it may have been rewritten */
     AUDIT_ALTERED,     /* a line of it does not match its hash */
 };
