@@ -8,6 +8,7 @@ import pytest
 
 from support import PATIENCE, wait_for
 from support.api import Api
+from support.approvals import waiting
 from support.client import Client
 from support.models import Provider, ask
 from support.wire import response
@@ -112,6 +113,50 @@ def test_a_removed_end_is_noticed_past_a_signature(cli, client, other, api):
     assert (found["verdict"], found["integrity"]) == ("incomplete", "unconfirmed")
 
 
+def forge(lines, body):
+    """Appends a line that chains."""
+    seq = json.loads(lines[-1])["seq"] + 1
+    lines.append(b'%s,"seq":%d,"hash":"%s"}\n' % (body, seq, b"0" * 64))
+    rehash(lines, len(lines) - 1)
+
+
+@pytest.mark.parametrize("chain", [None, "0" * 12])
+def test_a_forged_record_is_not_merely_unsigned(cli, agent, chain):
+    [file] = (cli.home / "audit").glob("*.jsonl")
+    lines = file.read_bytes().splitlines(keepends=True)
+    change = next(line for line in lines if line.startswith(b'{"kind":"change"'))
+    real = json.loads(change)["id"]
+    forged = [real[:-4] + ending for ending in ("0000", "0001")]
+    for each in forged:
+        forge(lines, change.partition(b',"seq":')[0].replace(real.encode(), each.encode()))
+    if chain:
+        file.with_name(f"{chain}-000001.jsonl").write_bytes(b"".join(lines[-2:]))
+    else:
+        file.write_bytes(b"".join(lines))
+    assert "altered" in cli("log", "show", forged[1]).stderr
+    assert cli("log", "show", real).stderr == ""
+
+
+@pytest.mark.parametrize("padding", [0, 100])
+def test_an_end_cannot_be_cut_off_by_renumbering_its_file(cli, agent, origin, api, serve, padding):
+    cli("ask", "api.test")
+    client = Client(serve(), agent)
+    wire = client.send("GET", "https://api.test/")
+    held = waiting(cli)[0]["id"]
+    wait_for(lambda: api("GET", f"log/{held}")["integrity"] == "signed", "a signature")
+    [file] = [p for p in (cli.home / "audit").glob("*.jsonl") if held.encode() in p.read_bytes()]
+    lines = file.read_bytes().splitlines(keepends=True)
+    cli("approval", "allow", held)
+    wire.read_response()
+    client.proxy.finish()
+    file.unlink()
+    for _ in range(padding):
+        forge(lines, b'{"kind":"padding"')
+    file.with_name(file.name[:13] + "000009.jsonl").write_bytes(b"".join(lines))
+    found = api("GET", f"log/{held}")
+    assert (found["verdict"], found["integrity"]) == ("incomplete", "unconfirmed")
+
+
 def test_what_a_killed_writer_left_unsigned_stays_so(cli, agent, origin, api, serve):
     client = Client(serve(), agent)
     # Its signature is due within half a second, so this may take another try.
@@ -128,17 +173,26 @@ def test_what_a_killed_writer_left_unsigned_stays_so(cli, agent, origin, api, se
 
 
 def test_pages_part_records_of_one_millisecond(cli, api):
-    agents = [{"name": f"agent-{n}-{'x' * 50}"} for n in range(600)]
-    (cli.folder / "policy.json").write_text(
-        json.dumps(json.loads(cli("policy", "export").stdout) | {"agents": agents})
-    )
-    cli("policy", "apply", "policy.json")
+    [real] = api("GET", "log?last=1")["items"]
+    for chain in "01":
+        copies = (
+            {"kind": "change", "id": f"{real['id'][:10]}{chain}{n:015}", "time": real["time"]}
+            | {"name": f"copy-{chain}{n}"}
+            for n in range(3)
+        )
+        (cli.home / "audit" / f"{chain * 12}-000001.jsonl").write_text(
+            "".join(json.dumps(copy, separators=(",", ":")) + "\n" for copy in copies)
+        )
     records = api("GET", "log?first=1000")["items"]
     ids = [record["id"] for record in records]
-    assert len({record["time"] for record in records}) < len(ids)
+    named = [record["name"] for record in records].index("copy-11")
     for at, through in enumerate(ids):
         page = api("GET", f"log?last=2&through={through}")["items"]
         assert [record["id"] for record in page] == ids[max(at - 1, 0) : at + 1]
+        # The page's end need not pass its filters.
+        for filters in ("name=copy-11", f"id={ids[named]}"):
+            page = api("GET", f"log?last=2&through={through}&{filters}")["items"]
+            assert len(page) == (at >= named)
     assert [record["id"] for record in api("GET", "log?first=3")["items"]] == ids[:3]
 
 

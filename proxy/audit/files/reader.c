@@ -19,7 +19,6 @@ enum {
 struct audit_reader {
     struct audit_listing listing;
     uint64_t surplus; /* records still to be passed over, for the limit */
-    bool is_through;  /* the record that ends the listing has been taken */
     struct audit_sorter **sorters;
     struct audit_record_lines last_lines;
     struct audit_cursor listed; /* a position for each sorter */
@@ -49,18 +48,15 @@ static bool find_oldest(struct audit_reader *reader, struct audit_sorter **oldes
 
 static bool list_next(struct audit_reader *reader, cJSON **record, struct error *error)
 {
-    const char *through_id = reader->listing.query.through_id;
     for (*record = NULL;; json_free(record)) {
         struct audit_sorter *oldest = NULL;
         if (!find_oldest(reader, &oldest, error))
             return false;
-        if (!oldest || reader->is_through)
+        if (!oldest || reader->listing.is_through)
             return true;
         if (!audit_sorter_take(oldest, record, error))
             return false;
         reader->last_lines = audit_sorter_last_lines(oldest);
-        reader->is_through =
-            through_id && slice_equal_nocase(audit_json_text(*record, "id"), slice_of(through_id));
         if (*record && !reader->surplus)
             return true;
         reader->surplus -= *record != NULL;
@@ -76,7 +72,7 @@ static void rewind_to(struct audit_reader *reader, int64_t since_ms, int64_t unt
     bool is_any_time = listing->query.searches_whole_files;
     audit_stamp_time(is_any_time ? 0 : since_ms, listing->since);
     audit_stamp_time(is_any_time ? INT64_MAX : until_ms, listing->until);
-    reader->is_through = false;
+    listing->is_through = false;
     listing->bytes_done = listing->bytes_due = 0;
     for (size_t i = 0; i < listing->files.count; i++) {
         if (audit_listing_needs(listing, &listing->files.entries[i], false))

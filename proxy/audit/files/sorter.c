@@ -239,6 +239,12 @@ static bool note_ends(struct audit_sorter *sorter, enum audit_kind kind, struct 
     return true;
 }
 
+static bool ends_listing(const struct audit_listing *listing, const struct audit_item *item)
+{
+    const char *id = listing->query.through_id;
+    return id && slice_equal_nocase(slice_of(item->id), slice_of(id));
+}
+
 static bool collect(struct audit_sorter *sorter, enum audit_kind kind, struct slice text,
                     struct audit_place place, struct error *error)
 {
@@ -261,7 +267,7 @@ static bool collect(struct audit_sorter *sorter, enum audit_kind kind, struct sl
     item.is_wanted = strcmp(item.time, listing->until) < 0 &&
                      audit_query_may_accept_start(&listing->query, text);
     item.awaits_end &= item.is_wanted;
-    if (!item.is_wanted && !listing->tracks_positions)
+    if (!item.is_wanted && !listing->tracks_positions && !ends_listing(listing, &item))
         return true;
     if (sorter->count == sorter->capacity && !grow(sorter, error))
         return false;
@@ -403,6 +409,7 @@ bool audit_sorter_take(struct audit_sorter *sorter, cJSON **record, struct error
          !audit_assemble(&sorter->listing->query, start, end, record, &is_damaged, error)))
         return false;
     sorter->listing->damaged_lines += is_damaged;
+    sorter->listing->is_through = ends_listing(sorter->listing, item);
     pop(sorter);
     return true;
 }

@@ -19,6 +19,7 @@ struct audit_listing {
     char since[AUDIT_TIME_SIZE], until[AUDIT_TIME_SIZE];
     /* Unwanted records are sorted too, so that a position does not depend on the filters. */
     bool tracks_positions;
+    bool is_through; /* the query's `through_id` has been taken, whether or not it was wanted */
     uint64_t damaged_lines;
     size_t bytes_copied; /* that all sorters hold */
     struct audit_progress progress;
