@@ -229,7 +229,7 @@ void access_log_end(struct exchange *exchange)
     record->bytes_up = subtract(log->bytes_up, log->turn_bytes_up);
     record->bytes_down = subtract(count_sent(&exchange->download.relay, exchange->client_channel),
                                   log->turn_bytes_down);
-    record->scans_for_short_value = exchange->download.own_values != NULL;
+    record->scans_for_short_value = log->scans_for_short_value;
     record->duration_ms = (uint64_t)(clock_steady_ms() - log->started_ms);
     if (exchange->download.call.end == CALL_UNSENT)
         end(exchange, *record, log->begun, &exchange->decision.refusal);

@@ -76,6 +76,7 @@ struct access_log {
     const char *decided_by;
     unsigned status; /* as sent to the client */
     struct findings findings;
+    bool scans_for_short_value; /* in the response, at any time */
     /* The request's line, if it may hold a secret: see access_log_mask_line. */
     bool has_masked_line;
     struct destination destination;

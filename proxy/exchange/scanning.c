@@ -27,6 +27,7 @@ static struct scan_rules outbound_rules(struct exchange *exchange, struct finder
 static struct scan_rules inbound_rules(struct exchange *exchange, struct finder *finder)
 {
     finder->findings = &exchange->log.findings;
+    exchange->log.scans_for_short_value |= exchange->download.own_values != NULL;
     return (struct scan_rules){
         .own = exchange->download.own_values,
         .watch = &exchange->watch,

@@ -127,8 +127,12 @@ def test_no_counter_tests_a_guess_of_a_short_secret(cli, proxy, console, origin,
     origin.reply(body=f"someone has guessed {value}")
     assert client.post("https://other.test/", body=value).status == 200
     assert value not in client.get("https://api.test/", pin.bearer).text
-    assert set(findings_after(console, 2).values()) == {0}
-    assert cli.record(host="other.test")["findings"] and cli.record(host="api.test")["findings"]
+    cli("capture", "api.test/token", "--field", "/token", "--host", "api.test")
+    origin.reply(body=f'{{"token": "{random_text(40)}", "note": "{value}"}}')
+    assert value not in client.post("https://api.test/token", pin.bearer).text
+    assert set(findings_after(console, 3).values()) == {0}
+    for member in ({"host": "other.test"}, {"host": "api.test", "path": "/"}, {"path": "/token"}):
+        assert [finding["secret"] for finding in cli.record(**member)["findings"]] == ["PIN"]
 
 
 def test_the_log_is_read_with_its_filters(cli, client, console, secret, origin):
