@@ -76,6 +76,8 @@ static const char *const COLUMNS[] = {
     "steps",
     "steps_omitted",
     "subject",
+    "held",
+    "held_secrets",
 };
 
 /*
@@ -109,6 +111,8 @@ static void append_value(struct buffer *text, const cJSON *value)
 {
     if (cJSON_IsString(value))
         text_append_printable(text, slice_of(value->valuestring));
+    else if (cJSON_IsTrue(value))
+        buffer_append_text(text, "true");
     else if (cJSON_IsArray(value) && cJSON_IsString(value->child))
         append_joined(text, value, " ");
     else if (value && value->child)

@@ -49,8 +49,12 @@ static bool read_secrets(const struct past_request *request, struct text_list *n
          past_has_reason(request, REASON_PLACEHOLDER_MISDIRECTED)) &&
         !text_list_add(names, rule.data))
         return false;
+    /* A held request that never left has put in none, but would have. */
+    const cJSON *secrets = cJSON_GetObjectItemCaseSensitive(request->record, "secrets");
+    if (!cJSON_GetArraySize(secrets))
+        secrets = cJSON_GetObjectItemCaseSensitive(request->record, "held_secrets");
     const cJSON *name = NULL;
-    cJSON_ArrayForEach (name, cJSON_GetObjectItemCaseSensitive(request->record, "secrets")) {
+    cJSON_ArrayForEach (name, secrets) {
         if (cJSON_IsString(name) && !text_list_add(names, name->valuestring))
             return false;
     }

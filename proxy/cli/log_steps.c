@@ -220,14 +220,15 @@ static void put_call(struct step_listing *listing, const cJSON *record,
     put_steps(listing, record);
 }
 
-static const char *label_of(struct slice verdict)
+static const char *label_of(const cJSON *record)
 {
     static const char *const labels[] = {"allowed", "refused", "failed"};
+    struct slice verdict = audit_json_text(record, "verdict");
     for (size_t i = 0; i < COUNT_OF(labels); i++) {
         if (slice_equal(verdict, slice_of(labels[i])))
             return labels[i];
     }
-    return "begun";
+    return record_is_unanswered(record) ? "held" : "begun";
 }
 
 static void put_request(struct step_listing *listing, const cJSON *record)
@@ -244,7 +245,7 @@ static void put_request(struct step_listing *listing, const cJSON *record)
     append_error_status(text, record);
     if (count)
         buffer_printf(text, "  [stands for %" PRIu64 "]", count);
-    put_entry(listing, record, label_of(audit_json_text(record, "verdict")));
+    put_entry(listing, record, label_of(record));
 }
 
 static void put_run(struct step_listing *listing, const cJSON *record)

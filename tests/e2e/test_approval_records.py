@@ -1,5 +1,6 @@
 """A held request has one record from the moment at which it is held, and its answer is true."""
 
+import csv
 import json
 import shutil
 import time
@@ -61,6 +62,8 @@ def test_what_waits_is_in_the_log_and_outlasts_a_kill(cli, agent, secret, make_o
     held = waiting(cli, len(wires) + 1)
     while_waiting = cli.records()
     assert cli("log").stdout.count("[held]") == len(held)
+    rows = csv.DictReader(cli("log", "--csv", "--host", "api.test").stdout.splitlines())
+    assert [(row["held"], row["held_secrets"]) for row in rows] == [("true", "API_KEY")] * 3
     assert fed(cli) == []
     client.proxy.kill()
 
@@ -189,10 +192,24 @@ def test_what_only_waits_is_not_suggested_as_used(cli, client, origin):
     wire = client.send("POST", "https://api.test/graphql", typed, body=call)
     [held] = waiting(cli)
     assert "refund" not in cli("log", "suggest", "--actions").stdout
+    assert " held " in cli("log", "steps").stdout
     cli("approval", "allow", held["id"])
     assert wire.read_response().status == 200
     cli.record(id=held["id"])
     assert "refund" in cli("log", "suggest", "--actions").stdout
+
+
+def test_a_dry_run_knows_the_secrets_of_what_was_denied(cli, client, secret, origin):
+    cli("allow", "api.test")
+    wire, held = hold(client, secret.bearer)
+    cli("approval", "deny", held)
+    wire.read_response()
+    cli.record(id=held)
+    policy = json.loads(cli("policy", "export").stdout)
+    policy["agents"][0]["secrets"] = []
+    (cli.folder / "policy.json").write_text(json.dumps(policy))
+    [change] = cli.json("policy", "apply", "policy.json", "--dry-run")["requests"]
+    assert (change["before"], change["after"]) == ("held", "secret_not_granted")
 
 
 def test_without_the_log_nothing_is_held(cli, client, origin):
