@@ -7,6 +7,7 @@
 
 #include "proxy/api/api.h"
 #include "proxy/audit/files/catalog.h"
+#include "proxy/audit/files/reader.h"
 #include "proxy/audit/files/verify.h"
 #include "proxy/base/file.h"
 #include "tests/fuzz/support/bait.h"
@@ -36,6 +37,23 @@ static void ignore_remark(void *context, const struct audit_remark *remark)
     (void)context, (void)remark;
 }
 
+static void check_last_records(void)
+{
+    SCOPED(audit_reader_close)
+    struct audit_reader *reader =
+        audit_reader_open(scratch_home(), (struct audit_query){.limit = 4}, ERROR_IGNORED);
+    while (reader) {
+        SCOPED(json_free) cJSON *listed = NULL;
+        if (!audit_reader_next(reader, &listed, ERROR_IGNORED) || !listed)
+            return;
+        struct slice id = audit_json_text(listed, "id");
+        SCOPED(json_free) cJSON *found = NULL;
+        enum audit_integrity integrity = AUDIT_SIGNED;
+        if (id.length && audit_find(scratch_home(), id.data, &found, &integrity, ERROR_IGNORED))
+            REQUIRE(!found || integrity != AUDIT_SIGNED);
+    }
+}
+
 /* A line with a query, then a file of the log. No line of it passes for signed. */
 static void log_file(struct slice input)
 {
@@ -54,6 +72,7 @@ static void log_file(struct slice input)
     REQUIRE(write(file, input.data, input.length) == (ssize_t)input.length);
     for (size_t i = 0; i < COUNT_OF(readers); i++)
         read_log(readers[i], query);
+    check_last_records();
     struct audit_totals totals = {0};
     REQUIRE(!audit_verify(scratch_home(), ignore_remark, NULL, &totals, &error) ||
             totals.problems || totals.lines == totals.unsigned_lines);

@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import hashlib
 import json
 from pathlib import Path
 
@@ -198,13 +199,17 @@ def log_lines():
         {"kind": "file", "version": 1, "chain": "0" * 12, "file": 1, "previous": "0" * 64},
         {"kind": "request", "id": ulid + "a" * 16, **request, **outcome, "count": 2},
         {"kind": "begin", "id": ulid + "b" * 16, **request},
+        {"kind": "release", "id": ulid + "b" * 16, "decided_by": "ann"},
         {"kind": "end", "id": ulid + "b" * 16, **outcome, **call},
         {"kind": "change", "time": time, "action": "add", "object": "rule", "name": "a"},
         {"kind": "checkpoint"},
     ]
+    digest = "0" * 64
     for number, body in enumerate(bodies, 1):
+        hashed = dumps(**body, written=time, seq=number)[:-1]
+        digest = hashlib.sha256(digest.encode() + hashed).hexdigest()
         signed = {"signature": "0" * 128} if body["kind"] in ("file", "checkpoint") else {}
-        yield dumps(**body, written=time, seq=number, hash="0" * 64, **signed)
+        yield dumps(**body, written=time, seq=number, hash=digest, **signed)
 
 
 def console():
