@@ -36,6 +36,7 @@ import { link } from "./view.js";
  * @property {HTMLElement} actions
  * @property {HTMLElement} outcome
  * @property {"open" | "answering" | "failed" | "gone"} state
+ * @property {number} [settling] the timer that will let its buttons work
  */
 
 const GRANT = "15m";
@@ -50,26 +51,26 @@ const receipt = find("receipt", HTMLElement);
 const cards = new Map();
 /** @type {Set<string>} A listing that was already on its way may still have these. */
 const answered = new Set();
-let settling = 0;
 
 export function waitingCount() {
   return [...cards.values()].filter(({ state }) => state !== "gone").length;
 }
 
-function showButtons() {
-  for (const { actions, state } of cards.values()) {
-    for (const each of actions.children) setActive(each, !settling && state !== "answering");
-  }
+/**
+ * When a card has come or moved, a click that was meant for something else must not land on it.
+ * @param {Card} card
+ */
+function hold(card) {
+  const show = (/** @type {boolean} */ isActive) => {
+    for (const each of card.actions.children) setActive(each, isActive);
+  };
+  show(false);
+  clearTimeout(card.settling);
+  card.settling = setTimeout(() => show(card.state !== "answering"), SETTLE_MS);
 }
 
-/** When cards have moved, a click that was meant for one must not land on another. */
 function holdButtons() {
-  clearTimeout(settling);
-  settling = setTimeout(() => {
-    settling = 0;
-    showButtons();
-  }, SETTLE_MS);
-  showButtons();
+  cards.forEach(hold);
 }
 
 function showCount() {
@@ -225,9 +226,7 @@ function add(request) {
   cards.set(request.id, card);
   list.append(frame);
   showCount();
-  // It has come where something else was. The cards above it have not moved.
-  for (const each of actions.children) setActive(each, false);
-  setTimeout(showButtons, SETTLE_MS);
+  hold(card); // Those above it have not moved.
 }
 
 /** @param {AbortSignal} signal */

@@ -61,11 +61,16 @@ export function setActive(target, isActive) {
 }
 
 /**
+ * The second click of a double click changes nothing on the server: the first may have brought
+ * another button under the pointer, or turned "Pause" into "Resume".
  * @param {HTMLElement} target
  * @param {() => void} act
  */
 export function onPress(target, act) {
-  target.addEventListener("click", () => target.getAttribute("aria-disabled") === "true" || act());
+  target.addEventListener("click", ({ detail }) => {
+    if (detail > 1 && target.closest(".for-approvers, .for-admins")) return;
+    if (target.getAttribute("aria-disabled") !== "true") act();
+  });
 }
 
 /**
