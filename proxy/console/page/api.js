@@ -31,7 +31,7 @@ export class Refusal extends Error {
    * @param {string} text
    */
   constructor(status, text) {
-    super(text.charAt(0).toUpperCase() + text.slice(1).trim());
+    super(text.charAt(0).toUpperCase() + text.slice(1).trimEnd());
     this.status = status;
   }
 }
@@ -64,6 +64,15 @@ function setClock(response, askedMs) {
 }
 
 /**
+ * An altered record may hold an object with its own `toString`, which could not be made into text.
+ * @param {string} name
+ * @param {unknown} value
+ */
+function withoutBuiltIns(name, value) {
+  return name in Object.prototype ? undefined : value;
+}
+
+/**
  * @param {string} target
  * @param {{method?: string, body?: string, signal?: AbortSignal}} content
  * @returns {Promise<any>}
@@ -85,7 +94,7 @@ async function send(target, content) {
   });
   setClock(response, askedMs);
   if (!response.ok) throw new Refusal(response.status, (await response.json()).detail);
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : JSON.parse(await response.text(), withoutBuiltIns);
 }
 
 /** @type {Set<Promise<unknown>>} */

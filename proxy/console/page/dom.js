@@ -4,15 +4,19 @@
 
 const FOCUSABLE = "a, button, summary";
 
+const INVISIBLE = /(?!\n)[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const RTL = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;
+const RTL_PHRASE = new RegExp(`${RTL.source}(?: ?${RTL.source})*`, "gu");
+
 /**
- * Spells out what is invisible, or would reorder the text around it.
+ * Spells out what is invisible, or would reorder the text around it. A left-to-right mark ends each
+ * right-to-left phrase, or the numbers and punctuation after it would be shown in reverse order.
  * @param {string} text
  */
 export function printable(text) {
-  return text.replace(
-    /(?!\n)[\p{C}\p{Zl}\p{Zp}]/gu,
-    (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`,
-  );
+  return text
+    .replace(INVISIBLE, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`)
+    .replace(RTL_PHRASE, "$&\u200e");
 }
 
 /**

@@ -35,17 +35,16 @@ function timeLink({ id, time }) {
 /** @param {Entry} entry */
 function outcome(entry) {
   const found = words.listOf(entry.findings).length > 0 && entry.verdict !== "refused";
-  return [
-    words.badge(entry),
-    entry.kind === "request" && entry.count ? ` × ${count(entry.count)}` : null,
-    found && element("span", "badge failed", "finding"),
-  ];
+  return [words.badge(entry), found && element("span", "badge failed", "finding")];
 }
 
 /** @param {Entry} entry */
 function target(entry) {
   if (entry.kind !== "request") return [words.changeText(entry)];
+  const folded = entry.count ?? 1;
   return [
+    // The others may have had any host and reason.
+    folded > 1 && element("b", "", `First of ${count(folded)} refusals: `),
     entry.method && `${entry.method} `,
     words.authority(entry),
     element("span", "dim", entry.path),

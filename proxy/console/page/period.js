@@ -12,6 +12,8 @@ export const USUAL_SINCE = "1h";
 const UNIT_MS = { s: 1e3, m: 6e4, h: 36e5, d: 864e5 };
 const STEPS = "1s 2s 5s 10s 30s 1m 2m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d".split(" ");
 const BARS_MAX = 75;
+/** The API takes no longer duration. */
+const STEP_MAX_MS = 36500 * UNIT_MS.d;
 /** The clock may step back so far without the log's taking note. */
 const RUN_MARGIN_MS = 2000;
 
@@ -77,7 +79,8 @@ export function period() {
   const { since, until } = bounds();
   const startMs = momentMs("since", since);
   const endMs = Math.max(until ? momentMs("until", until) : now(), startMs + 1);
-  return { startMs, endMs, stepMs: roundStep((endMs - startMs) / BARS_MAX) };
+  const stepMs = Math.min(roundStep((endMs - startMs) / BARS_MAX), STEP_MAX_MS);
+  return { startMs, endMs, stepMs };
 }
 
 /**
