@@ -19,9 +19,16 @@ const LOG_READINGS_MAX = 4;
 
 let skewMs = 0;
 
-/** The time by the server's clock, which the log goes by. */
+/**
+ * By the server's clock, which the log goes by. It is known only after the first answer.
+ * @param {number} browserMs
+ */
+export function serverTime(browserMs) {
+  return browserMs + skewMs;
+}
+
 export function now() {
-  return Date.now() + skewMs;
+  return serverTime(Date.now());
 }
 
 /** The server answered, and said no. */

@@ -1,8 +1,8 @@
-/** The state of the log's chains. A check reads all of the log, so it is repeated only on request. */
+/** The state of the log's chains. A check reads all of the log, so it is repeated only daily. */
 
 import { ask, describe, now } from "./api.js";
-import { drawer, element, facts, fillParts, find, onPress, setActive, setText } from "./dom.js";
-import { count, zoned } from "./format.js";
+import { drawer, element, facts, fillParts, find, onPress, setText } from "./dom.js";
+import { count, today, zoned } from "./format.js";
 import { link } from "./view.js";
 
 /**
@@ -15,10 +15,10 @@ import { link } from "./view.js";
 
 const state = find("chain", HTMLElement);
 const dialog = drawer("check");
-const again = find("check-again", HTMLElement);
 
-/** @type {"" | "good" | "bad" | undefined} */
-let mood;
+let mood = "";
+let checkedDay = "";
+let checking = new AbortController();
 
 /**
  * @param {string} text
@@ -29,7 +29,6 @@ function show(text, newMood, ...detail) {
   mood = newMood;
   setText(state, text);
   state.className = `state for-readers ${mood}`;
-  setActive(again, Boolean(mood));
   fillParts(find("check-body", HTMLElement), ...detail);
 }
 
@@ -59,17 +58,22 @@ function showOutcome(chain, when) {
   );
 }
 
+/** Nothing tells how long a check should take, so one that stalls is ended only by the next. */
 function checkChain() {
+  checking.abort();
+  const { signal } = (checking = new AbortController());
+  checkedDay = today();
   const when = zoned(now());
   show("Checking the log", "", element("p", "dim", "This reads all of the log."));
-  ask("log/verify", {}).then(
+  ask("log/verify", {}, signal).then(
     (chain) => showOutcome(chain, when),
-    (error) => show("Log not checked", "bad", element("p", "problem", describe(error))),
+    (error) =>
+      signal.aborted || show("Log not checked", "bad", element("p", "problem", describe(error))),
   );
 }
 
-export function checkChainOnce() {
-  if (mood === undefined) checkChain();
+export function checkChainDaily() {
+  if (checkedDay !== today()) checkChain();
 }
 
 /** A record has shown that "intact" no longer holds. */
@@ -78,5 +82,5 @@ export function noteDamage() {
 }
 
 onPress(state, () => dialog.showModal());
-onPress(again, checkChain);
+onPress(find("check-again", HTMLElement), checkChain);
 window.addEventListener("popstate", () => dialog.close());

@@ -32,6 +32,10 @@ export function stamp(ms) {
   return new Date(ms).toISOString().replace(".000", "");
 }
 
+export function today() {
+  return stamp(now()).split("T")[0];
+}
+
 /**
  * With the day, unless that is today. What is no time, as in an altered record, stays as it is.
  * @param {string | number} time
@@ -40,7 +44,7 @@ export function moment(time) {
   const text = new Date(time).toJSON();
   if (!text) return String(time);
   const [day, clock] = text.slice(0, -".000Z".length).split("T");
-  return stamp(now()).startsWith(day) ? clock : `${day} ${clock}`;
+  return day === today() ? clock : `${day} ${clock}`;
 }
 
 /**

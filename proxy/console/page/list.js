@@ -14,6 +14,7 @@ import { agentPage, changed, go, hasSubject, link, onView, view } from "./view.j
 
 const PAGE_SIZE = 200;
 const API_PAGE_MAX = 1000;
+const NEWER_PATIENCE_MS = 60000;
 
 const table = find("records", HTMLElement);
 const steps = find("steps", HTMLElement);
@@ -165,7 +166,7 @@ async function goNewer() {
   const asked = location.href;
   const wanted = { ...query(), since: time, first: String(API_PAGE_MAX) };
   /** @type {Entry[]} */
-  const later = await askList("log", wanted, new AbortController().signal);
+  const later = await askList("log", wanted, AbortSignal.timeout(NEWER_PATIENCE_MS));
   const end = later.findIndex((entry) => entry.id === id) + PAGE_SIZE;
   const through = later[end] ?? (later.length === API_PAGE_MAX ? later.at(-1) : undefined);
   if (location.href === asked) go(changed({ through: through?.id }));

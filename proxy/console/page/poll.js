@@ -1,11 +1,13 @@
 /** Keeps one part of the page up to date, and knows when it is not. */
 
-import { now, Refusal } from "./api.js";
+import { Refusal } from "./api.js";
 
 /** A part that is slow to read rests so many times as long before it is read again. */
 const REST_FACTOR = 4;
 const LATE_MS = 2500;
 const PATIENCE_MS = 4000;
+/** Nothing tells how long the first reading of a slow part should take. */
+const FIRST_PATIENCE_MS = 20000;
 
 /**
  * @typedef {object} Part
@@ -31,10 +33,6 @@ export class Poller {
   /** @param {Part} part */
   constructor(part) {
     this.#part = part;
-  }
-
-  get isLoading() {
-    return Boolean(this.#subject) && !this.freshMs && !this.error;
   }
 
   /** Whether the server has said that the view itself is wrong, which no retry will mend. */
@@ -74,17 +72,17 @@ export class Poller {
   }
 
   /**
-   * A reading that stalls is given up, so that the next takes another connection. Only the first
-   * of a slow part has no deadline, since nothing tells how long it should take.
+   * A reading that stalls is given up, so that the next takes another connection. That one gets
+   * longer, in case the part is only slow.
    * @param {AbortSignal} ended
    */
   async #readOnce(ended) {
     const { read, restMs, isQuick } = this.#part;
-    const [askedMs, beganMs] = [now(), Date.now()];
+    const askedMs = Date.now();
     const attempt = new AbortController();
     const giveUp = () => attempt.abort();
-    const patienceMs = PATIENCE_MS + (isQuick ? 0 : 2 * this.#tookMs);
-    const deadline = isQuick || this.freshMs ? setTimeout(giveUp, patienceMs) : 0;
+    const leastMs = isQuick || this.freshMs ? PATIENCE_MS : FIRST_PATIENCE_MS;
+    const deadline = setTimeout(giveUp, leastMs + (isQuick ? 0 : 2 * this.#tookMs));
     ended.addEventListener("abort", giveUp);
     const outcome = await read(attempt.signal).then(
       (isFinal) => ({ isFinal, error: null }),
@@ -95,7 +93,7 @@ export class Poller {
     if (ended.aborted) return Infinity;
 
     this.error = outcome.error;
-    this.#tookMs = Date.now() - beganMs;
+    this.#tookMs = Date.now() - askedMs;
     const isTimed = !isQuick && !outcome.error;
     const rest = outcome.isFinal
       ? Infinity

@@ -33,7 +33,7 @@ function lock(reason) {
 /** @param {AbortSignal} signal */
 async function readSession(signal) {
   const trouble = await askHealth(signal);
-  if (trouble !== session.trouble) Object.assign(session, { trouble, troubleSinceMs: now() });
+  if (trouble !== session.trouble) Object.assign(session, { trouble, troubleSinceMs: Date.now() });
   try {
     const { name, role } = await ask("whoami", {}, signal);
     if (role === "issuer") return lock(`${name} is an issuer, and so may not read the log.`);
