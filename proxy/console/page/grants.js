@@ -26,7 +26,10 @@ async function revoke({ id, agent, host }) {
     await change("DELETE", `approvals/grants/${id}`);
     fillParts(receipt, element("p", "", `${what} is revoked.`));
   } catch (error) {
-    fillParts(receipt, element("p", "problem", `${what} may not be revoked. ${describe(error)}`));
+    fillParts(
+      receipt,
+      element("p", "problem", `${what} may not have been revoked. ${describe(error)}`),
+    );
   }
   grantsPoller.restart();
 }

@@ -10,9 +10,9 @@ import { grantsPoller } from "./grants.js";
 import { listPoller } from "./list.js";
 import { recordPoller } from "./record.js";
 import { session, sessionPoller } from "./session.js";
-import { subjectPoller, subjectTitle } from "./subject.js";
+import { subjectPoller } from "./subject.js";
 import { sumsPoller } from "./sums.js";
-import { hasSubject, onView } from "./view.js";
+import { hasSubject, onView, subjectTitle } from "./view.js";
 
 const TICK_MS = 250;
 

@@ -1,12 +1,12 @@
 /** The head of the page of one agent or run, and the button that pauses the agent. */
 
-import { ask, askList, change, describe, isRefusal, Refusal } from "./api.js";
+import { ask, askList, change, describe, isRefusal, now, Refusal } from "./api.js";
 import { element, facts, fillParts, find, onPress, secretTags, setActive, setText } from "./dom.js";
 import { count, findId, zoned } from "./format.js";
 import { noteRunEnd } from "./period.js";
 import { Poller } from "./poll.js";
 import { session } from "./session.js";
-import { agentPage, hasSubject, link, onView, view } from "./view.js";
+import { agentPage, link, onView, subjectTitle, view } from "./view.js";
 
 /**
  * @typedef {import("./entry.js").Entry} Entry
@@ -23,10 +23,6 @@ const outcome = find("pause-outcome", HTMLElement);
 
 /** @type {Agent | undefined} */
 let agent;
-
-export function subjectTitle() {
-  return view().run ? `Run ${view().run}` : `Agent ${view().agent}`;
-}
 
 /** The other parts wait to learn where a run ends, or they would read all of the log since. */
 export function isPeriodKnown() {
@@ -108,7 +104,7 @@ async function readSubject(signal) {
 }
 
 export const subjectPoller = new Poller({
-  subject: () => session.isSignedIn && hasSubject() && subjectTitle(),
+  subject: () => session.isSignedIn && subjectTitle(),
   read: readSubject,
   restMs: 2000,
 });
@@ -118,11 +114,13 @@ async function togglePause({ name, paused }) {
   const verb = paused ? "resumed" : "paused";
   setActive(toggle, false);
   try {
-    agent = await change("PATCH", `agents/${name}`, { paused: !paused });
-    setText(toggle, `${paused ? "Pause" : "Resume"} ${name}`);
-    fillParts(outcome, element("p", "good", `${name} is ${verb}.`));
+    await change("PATCH", `agents/${name}`, { paused: !paused });
+    fillParts(outcome, element("p", "good", `You ${verb} ${name} at ${zoned(now())}.`));
   } catch (error) {
-    fillParts(outcome, element("p", "problem", `${name} may not be ${verb}. ${describe(error)}`));
+    fillParts(
+      outcome,
+      element("p", "problem", `${name} may not have been ${verb}. ${describe(error)}`),
+    );
   }
   setActive(toggle, true);
   subjectPoller.restart();

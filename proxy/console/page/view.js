@@ -3,7 +3,7 @@
  * link to a colleague all give the same view.
  */
 
-import { element } from "./dom.js";
+import { element, find } from "./dom.js";
 
 /** These have the names and meanings that the API gives them. */
 export const FILTERS = [
@@ -26,10 +26,15 @@ export function view() {
   return Object.fromEntries(NAMES.map((name) => [name, given.get(name)?.trim() || undefined]));
 }
 
-/** Whether the page is that of one agent or run. */
-export function hasSubject() {
+/** Of the one agent or run whose page this is, or "". */
+export function subjectTitle() {
   const { page, agent, run } = view();
-  return Boolean(run || (page === "agent" && agent));
+  if (run) return `Run ${run}`;
+  return page === "agent" && agent ? `Agent ${agent}` : "";
+}
+
+export function hasSubject() {
+  return Boolean(subjectTitle());
 }
 
 /** @param {View} wanted */
@@ -99,7 +104,10 @@ document.addEventListener("click", (event) => {
     target.closest("a") ?? (!isSelecting && target.closest(".row")?.querySelector("a"));
   if (!chosen) return;
   event.preventDefault();
-  const hadSubject = hasSubject();
+  const earlier = subjectTitle();
   go(Object.fromEntries(new URL(chosen.href).searchParams));
-  if (hasSubject() !== hadSubject) window.scrollTo(0, 0);
+  if (subjectTitle() === earlier) return;
+  window.scrollTo(0, 0);
+  // Waiting requests may fill the screen above it.
+  find("subject-title", HTMLElement).focus();
 });
