@@ -138,15 +138,20 @@ export async function askList(path, query, signal) {
   return (await ask(path, query, signal)).items;
 }
 
+/** @param {number} ms */
+export function timeout(ms) {
+  const attempt = new AbortController();
+  setTimeout(() => attempt.abort(), ms);
+  return attempt.signal;
+}
+
 /**
  * @param {"POST" | "PATCH" | "DELETE"} method
  * @param {string} path
  * @param {object} [body]
  */
 export function change(method, path, body) {
-  const attempt = new AbortController();
-  setTimeout(() => attempt.abort(), CHANGE_PATIENCE_MS);
-  return send(path, { method, body: JSON.stringify(body), signal: attempt.signal });
+  return send(path, { method, body: JSON.stringify(body), signal: timeout(CHANGE_PATIENCE_MS) });
 }
 
 /**

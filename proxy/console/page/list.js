@@ -1,6 +1,6 @@
 /** A page of records: a table of all, newest first, or the steps of one agent or run, in order. */
 
-import { askList, describe } from "./api.js";
+import { askList, describe, timeout } from "./api.js";
 import { element, fill, find, onPress, secretTags, setActive, setText } from "./dom.js";
 import * as words from "./entry.js";
 import { showNearMatches } from "./filters.js";
@@ -45,7 +45,7 @@ function target(entry) {
   const folded = entry.count ?? 1;
   return [
     // The others may have had any host and reason.
-    folded > 1 && element("b", "", `First of ${count(folded)} refusals: `),
+    folded > 1 && element("b", "", `First of ${count(folded)} requests: `),
     entry.method && `${entry.method} `,
     words.authority(entry),
     element("span", "dim", entry.path),
@@ -166,7 +166,7 @@ async function goNewer() {
   const asked = location.href;
   const wanted = { ...query(), since: time, first: String(API_PAGE_MAX) };
   /** @type {Entry[]} */
-  const later = await askList("log", wanted, AbortSignal.timeout(NEWER_PATIENCE_MS));
+  const later = await askList("log", wanted, timeout(NEWER_PATIENCE_MS));
   const end = later.findIndex((entry) => entry.id === id) + PAGE_SIZE;
   const through = later[end] ?? (later.length === API_PAGE_MAX ? later.at(-1) : undefined);
   if (location.href === asked) go(changed({ through: through?.id }));

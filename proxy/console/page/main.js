@@ -30,10 +30,10 @@ const openedMs = Date.now();
 let wasCutOff = false;
 let shownDay = today();
 
-/** @returns {[label: string, explanation: string] | undefined} */
+/** @returns {[label: string, explanation: string] | []} */
 function staleness() {
   const stale = POLLERS.filter((poller) => poller.isStale);
-  if (!stale.length) return undefined;
+  if (!stale.length) return [];
   const known = stale.map((poller) => poller.freshMs).filter(Boolean);
   const sinceMs = known.length ? Math.min(...known) : openedMs;
   // A reading that is only late, as in a tab that was hidden, has no cause to name.
@@ -45,9 +45,9 @@ function staleness() {
   ];
 }
 
-/** @returns {[label: string, explanation: string] | undefined} */
+/** @returns {[label: string, explanation: string] | []} */
 function trouble() {
-  if (!session.trouble || sessionPoller.isStale) return undefined;
+  if (!session.trouble || sessionPoller.isStale) return [];
   const since = `since ${zoned(serverTime(session.troubleSinceMs))}`;
   if (session.trouble !== "stopping") {
     return [`Refusing ${since}`, `Requests fail: ${session.trouble}.`];
@@ -60,8 +60,9 @@ function trouble() {
 function judge() {
   if (session.isLocked) return ["bad", "Signed out", ""];
   // What stops requests often stops readings too, and neither may hide the other.
-  const faults = [trouble(), staleness()].filter((fault) => fault !== undefined);
-  if (faults.length) return ["bad", faults[0][0], faults.map((f) => f.join(". ")).join(" ")];
+  const faults = [trouble(), staleness()].filter((fault) => fault.length);
+  const warning = faults.map((fault) => fault.join(". ")).join(" ");
+  if (warning) return ["bad", faults.flat()[0], warning];
   return approvalsPoller.freshMs ? ["good", "Live", ""] : ["", "Connecting", ""];
 }
 
