@@ -92,6 +92,15 @@ class Browser(webdriver.Chrome):
 
         wait_for(has_clicked, selector)
 
+    def click_again(self, selector):
+        """The second half of a double click, whose first brought this under the pointer."""
+        target = self.one(f"{selector}:not([aria-disabled=true])")
+        box = self.execute_script(CENTERED_BOX, target)
+        point = {"x": box["left"] + box["width"] / 2, "y": box["top"] + box["height"] / 2}
+        for kind in ("mousePressed", "mouseReleased"):
+            event = {"type": kind, "button": "left", "clickCount": 2, **point}
+            self.execute_cdp_cmd("Input.dispatchMouseEvent", event)
+
     def type(self, selector, *keys):
         """In place of what is there."""
         self.execute_script("arguments[0].focus(); arguments[0].select()", self.one(selector))

@@ -20,7 +20,7 @@ def browser(request, proxy, chromium, witness):
     yield chromium
     witness.saw("the page", chromium.page_source.encode())
     faults = [entry for entry in chromium.get_log("browser") if entry["source"] != "network"]
-    chromium.execute_script("sessionStorage.clear()")
+    chromium.execute_script("if (location.host) sessionStorage.clear()")
     chromium.get("about:blank")
     assert faults == []
 

@@ -30,6 +30,7 @@ def test_a_held_request_is_decided_by_a_click(cli, client, secret, origin, page)
 
     wire = client.send("POST", PAY, body="again")
     page.await_text(".approval .body", "again")
+    page.click_again(".approval .allow")
     page.click(".approval .deny")
     assert wire.read_response().outcome == (403, "approval_denied")
     page.await_text("#receipt", f"Denied: POST {PAY}")
@@ -48,6 +49,8 @@ def test_a_timed_approval_is_listed_and_revoked(cli, client, denied, operator, o
     [grant] = cli.json("approval", "grants")
     page.await_text("#grants", "builder may go to https://denied.test:443 · given by ann")
     assert f"{grant['expires'][11:19]} UTC" in page.text("#grants")
+    page.click_again("#grants button")
+    assert "revoked" not in page.text("#receipt")
     page.click("#grants button")
     page.await_text("#receipt", "is revoked")
     wait_for(lambda: not page.count("#grants"))
@@ -122,3 +125,31 @@ def test_the_keyboard_decides_and_a_second_enter_decides_nothing(cli, client, or
     page.press(Keys.ENTER)
     page.click(".approval .allow")
     assert second.read_response().status == 200
+
+
+def test_a_card_that_has_just_come_or_moved_ignores_clicks(client, origin, page):
+    # The test ends each card's moment itself. No other timer of the page is that long.
+    page.execute_script(
+        """const real = setTimeout;
+        window.moments = [];
+        window.setTimeout = (act, ms) => (ms === 700 ? -moments.push(act) : real(act, ms))"""
+    )
+    first = client.send("POST", PAY, body="first")
+    page.one(".approval")
+    earlier = page.execute_script("return moments.length")
+    client.send("POST", PAY, body='["a\u3164\ufe01", "\u05d0", 100, 5]'.encode())
+    page.await_text("#waiting-count", "2")
+    page.execute_script("moments.slice(0, arguments[0]).forEach(act => act())", earlier)
+    assert page.count(".approval:first-child [aria-disabled=false]") == 3
+    page.execute_script("arguments[0].click()", page.one(".approval:last-child .allow"))
+    assert page.count(".approval:last-child [aria-disabled=true]") == 3
+    assert page.text(".outcome, #receipt") == ""
+
+    # Nothing in a body is invisible, and a right-to-left letter does not turn round what follows.
+    assert page.texts(".body")[1] == '["a\\u{3164}\\u{fe01}", "\u05d0\u200e", 100, 5]'
+
+    page.execute_script("moments.forEach(act => act())")
+    assert page.count(".approval [aria-disabled=false]") == 6
+    first.close()
+    page.await_text("#waiting-count", "1")
+    assert page.count(".approval [aria-disabled=true]") == 3

@@ -57,7 +57,7 @@ def test_the_view_and_the_record_are_in_the_address(cli, client, origin, operato
     page.await_text("#records", MARKUP)
     Select(page.one("[name=verdict]")).select_by_value("refused")
     Select(page.one("#period")).select_by_value("6h")
-    wait_for(lambda: page.count("#records tr") == 1)
+    page.one("#records .row:only-child [href*='since=6h']")
     page.click("#records .row .wide")
     page.await_text("#record", "https://nowhere.test")
     address = page.current_url
@@ -121,15 +121,22 @@ def test_pages_lead_to_every_record_once(client, origin, open_page):
     await_numbers(page, 449, 250)
 
 
-def test_a_paused_list_stays_while_the_rest_goes_on(client, origin, open_page):
+def test_a_paused_list_stays_while_the_rest_goes_on(clock, cli, client, origin, open_page):
     send_many(client, range(3))
-    page = open_page("method=GET")
+    page = open_page("method=GET&since=7d")
     await_numbers(page, 2, 0)
     page.click("#pause")
     page.await_text("#list-note", "Paused")
     send_many(client, range(3, 10))
     wait_for(lambda: total(page) == 10)
     assert numbers(page) == [2, 1, 0]
+
+    # A time without its day is today's, so after midnight none may be left from yesterday.
+    page.await_text("#chain", "Log intact")
+    checked = page.text("#chain")
+    clock.set(days=1, seconds=600)
+    page.await_text("#records tr:first-child .time", cli.record(path="/n/2")["time"][:10])
+    wait_for(lambda: page.text("#chain") != checked)
     page.click("#pause")
     await_numbers(page, 9, 0)
 
@@ -192,6 +199,20 @@ def test_filters_suggest_what_the_log_holds_and_say_what_is_wrong(client, origin
         assert page.text("#connection") == "Live"
 
 
+def test_odd_addresses_and_a_flood(cli, client, open_page):
+    def flood():
+        for number in range(120):
+            client.get(f"http://n{number}.test/")
+        return [record["count"] for record in cli.records() if record.get("count", 0) > 1]
+
+    folded = wait_for(flood)[-1]
+    page = open_page("since=1970-01-01&until=9999-12-31")
+    page.await_text("#records", f"First of {folded:,} requests: GET n")
+    wait_for(lambda: total(page))
+    open_page("agent=%00").await_text("#problem", "A parameter holds a NUL.")
+    assert open_page("page=agent&agent=%E2%80%AEab").title == r"Agent \u{202e}ab · coatcheck"
+
+
 def test_actions_tokens_and_steps_appear_as_text(cli, client, secret, origin, open_page):
     origin.reply(
         headers=JSON, body=json.dumps(anthropic_whole(Answer(12, 3, calls=[(MARKUP, {})])))
@@ -208,7 +229,7 @@ def test_actions_tokens_and_steps_appear_as_text(cli, client, secret, origin, op
 
 def test_an_altered_record_is_marked(cli, agent, origin, serve, open_page):
     earlier = serve()
-    for path in ("/kept", "/stolen"):
+    for path in ("/kept", "/stolen", "/to-be-no-text"):
         Client(earlier, agent).get(f"https://api.test{path}")
         earlier.stop()
         earlier = serve()
@@ -217,10 +238,11 @@ def test_an_altered_record_is_marked(cli, agent, origin, serve, open_page):
     page.press(Keys.ESCAPE)
     page.await_text("#chain", "Log intact")
 
-    [file] = [p for p in (cli.home / "audit").glob("*.jsonl") if b"/stolen" in p.read_bytes()]
-    with file.open("r+b") as log:
-        log.seek(log.read().index(b"/stolen"))
-        log.write(b"/benign")
+    for old, new in [(b'"/to-be-no-text"', b'{"toString":100}'), (b"/stolen", b"/benign")]:
+        [file] = [p for p in (cli.home / "audit").glob("*.jsonl") if old in p.read_bytes()]
+        with file.open("r+b") as log:
+            log.seek(log.read().index(old))
+            log.write(new)
     page.await_text("#records", "/benign")
     page.click(f"#records [href*={cli.record(path='/benign')['id'][10:]!r}]")
     page.await_text(".integrity.problem", "Altered")

@@ -71,6 +71,7 @@ def test_an_agents_page_has_its_steps_and_pauses_it(
 
     page = open_page(token=operator("admin"))
     page.click("#records [href*='page=agent']")
+    page.one("#subject-title:focus")
     wait_for(lambda: page.count("#steps li") == 5 and "300 input" in page.text("#steps"))
     expected = [
         ("model:scripted", "1,200 input, 80 output", '> Bash {"command"'),
@@ -90,6 +91,10 @@ def test_an_agents_page_has_its_steps_and_pauses_it(
     page.await_text("#subject-facts", "paused")
     assert client.get("https://api.test/").outcome == (403, "agent_paused")
     assert cli.record(kind="change", name="builder")["actor"] == "ann"
+    page.await_text("#pause-outcome", "You paused builder at")
+    page.click_again("#pause-agent")
+    assert page.count("#pause-agent[aria-disabled=false]") == 1
+    assert "You paused" in page.text("#pause-outcome")
     page.click("#pause-agent")
     page.await_text("#subject-facts", "active")
     assert ask(client, "anthropic").status == 200
@@ -122,10 +127,10 @@ def test_a_runs_page_has_only_that_run(cli, secret, origin, authority, routes, o
     assert (page.count("#steps li"), page.count("#pause-agent")) == (4, 0)
 
 
-def test_axe_finds_no_serious_fault(client, secret, pending, relay, operator, browser, open_page):
+def test_axe_finds_no_serious_fault(client, secret, pending, console, operator, browser, open_page):
     ask(client, "anthropic", secret.bearer)
     refusal = client.get("https://nowhere.test/")["Coatcheck-Id"]
-    browser.get(f"http://{relay.endpoint}/?token=wrong")
+    browser.get(f"http://{console.authority}/?token=wrong")
     browser.await_text("#sign-in", "unknown")
     assert browser.accessibility_faults() == []
 
@@ -137,13 +142,13 @@ def test_axe_finds_no_serious_fault(client, secret, pending, relay, operator, br
         ("host=api", "#hint a"),
         ("status=soon", "#problem"),
     ]:
-        page.get(f"http://{relay.endpoint}/?{view}")
+        page.get(f"http://{console.authority}/?{view}")
         for part in (shown, "#grants li", ".approval .allow[aria-disabled=false]"):
             page.one(part)
         assert page.accessibility_faults() == []
     page.click("#chain")
     assert page.accessibility_faults() == []
     page.press(Keys.ESCAPE)
-    relay.stall()
+    client.proxy.kill()
     page.one("#warning")
     assert page.accessibility_faults() == []

@@ -13,6 +13,7 @@ class Relay:
         self._era = 0  # A connection passes bytes only in the era that it was made in.
         self._stalls = False
         self._drops = None
+        self.has_dropped = False
         self.endpoint = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -42,6 +43,7 @@ class Relay:
             while True:
                 data = source.recv(65536)
                 if self._stalls or era != self._era or (self._drops and self._drops in data):
+                    self.has_dropped = True
                     return
                 if not data:
                     sink.shutdown(socket.SHUT_WR)
