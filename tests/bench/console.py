@@ -20,9 +20,14 @@ SMALL = 10_000
 TIMED = """const done = arguments[0], start = %s;
     const text = (selector) => document.querySelector(selector)?.textContent ?? "";
     const isLoaded = (id) => document.getElementById(id).ariaBusy === "false";
-    const check = () => (%s) ? setTimeout(() => done(performance.now() - start))
-                             : requestAnimationFrame(check);
-    requestAnimationFrame(check);"""
+    const observer = new MutationObserver(check);
+    function check() {
+        if (!(%s)) return;
+        observer.disconnect();
+        requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
+    }
+    observer.observe(document, {subtree: true, childList: true, attributes: true});
+    check();"""
 WHOLE_VIEW = """isLoaded("sums") && isLoaded("list") && text("#usage") &&
     document.querySelector("#traffic-chart rect") && text("#records")"""
 

@@ -5,11 +5,9 @@
 #include <string.h>
 
 #include "proxy/audit/files/assemble.h"
-#include "proxy/audit/files/sorter.h"
-#include "proxy/audit/files/summary.h"
+#include "proxy/audit/files/read_ahead.h"
 
 enum {
-    CACHED_STEP_MS = 60 * 1000,
     /* When the keys that have been parsed come to more than this, all are forgotten. */
     PARSED_SIZE_MAX = 2 << 20,
     /* With more open requests than fit in this, the reader takes over, which holds only places. */
@@ -30,6 +28,7 @@ struct rows_ctx {
     enum audit_rows_result result; /* once it is not AUDIT_ROWS_OK, nothing more is done */
     struct audit_listing listing;
     struct audit_source source;
+    struct audit_summary_cache *cache; /* NULL if there is none, or its steps do not fit */
     struct audit_summarizer *summarizer;
     struct buffer summary;
     void *parsed; /* of struct parsed_keys */
@@ -195,37 +194,27 @@ static void use_summary(struct rows_ctx *ctx)
     }
 }
 
-static bool summarize(struct rows_ctx *ctx, const struct audit_segment *segment,
-                      struct audit_grain grain)
-{
-    return audit_summarize(ctx->summarizer, &ctx->source, &segment->name, segment->offset, grain,
-                           &ctx->summary, ctx->error);
-}
-
 static bool divides(struct audit_span span, int64_t bound_ms)
 {
     return span.earliest_ms < bound_ms && bound_ms <= span.latest_ms;
 }
 
-/* A cached summary is by minutes, and of all time. It serves unless the period ends within it. */
+/* A cached summary serves unless the period begins or ends within it. */
 static bool provide_summary(struct rows_ctx *ctx, const struct audit_segment *segment,
                             bool uses_cache)
 {
     const struct audit_grain exact = {ctx->listing.since_ms, ctx->listing.until_ms,
                                       ctx->request->bucket_ms};
-    struct audit_summary_cache *cache = ctx->request->cache;
-    if (!uses_cache)
-        return summarize(ctx, segment, exact);
-    if (!audit_summary_cache_get(cache, segment, &ctx->summary)) {
-        if (!summarize(ctx, segment, (struct audit_grain){0, INT64_MAX, CACHED_STEP_MS}))
+    if (uses_cache) {
+        if (!audit_summary_cache_provide(ctx->cache, ctx->summarizer, &ctx->source, segment,
+                                         &ctx->summary, ctx->error))
             return false;
-        /* What kept a file from being read, such as a full temporary folder, may pass. */
-        if (!audit_summary_head(&ctx->summary)->is_cut_short)
-            audit_summary_cache_put(cache, segment, &ctx->summary);
+        const struct audit_span span = audit_summary_head(&ctx->summary)->span;
+        if (!divides(span, exact.since_ms) && !divides(span, exact.until_ms))
+            return true;
     }
-    const struct audit_span span = audit_summary_head(&ctx->summary)->span;
-    return (!divides(span, exact.since_ms) && !divides(span, exact.until_ms)) ||
-           summarize(ctx, segment, exact);
+    return audit_summarize(ctx->summarizer, &ctx->source, &segment->name, segment->offset, exact,
+                           &ctx->summary, ctx->error);
 }
 
 /* Files. */
@@ -247,9 +236,8 @@ static uint64_t find_start(struct rows_ctx *ctx, const struct audit_name *name)
 static void read_file(struct rows_ctx *ctx, const struct audit_entry *file)
 {
     struct audit_segment segment = {.name = file->name};
-    const bool is_cacheable = ctx->request->cache &&
-                              ctx->request->bucket_ms % CACHED_STEP_MS == 0 &&
-                              audit_file_state_read(ctx->source.folder, file, &segment.state);
+    const bool is_cacheable =
+        ctx->cache && audit_file_state_read(ctx->source.folder, file, &segment.state);
     segment.offset = find_start(ctx, &file->name);
     /* No other query would start a segment just where this one's period does. */
     for (bool is_whole = !segment.offset; ctx->result == AUDIT_ROWS_OK; is_whole = true) {
@@ -272,7 +260,11 @@ static void read_files(struct rows_ctx *ctx)
     const size_t count = listing->files.count;
     for (size_t i = 0; i < count; i++)
         listing->bytes_due += audit_listing_needs(listing, &files[i], false) ? files[i].size : 0;
+    SCOPED(audit_read_ahead_stop)
+    struct audit_read_ahead *ahead =
+        ctx->cache ? audit_read_ahead_start(listing, ctx->cache) : NULL;
     for (size_t i = 0; i < count && ctx->result == AUDIT_ROWS_OK; i++) {
+        audit_read_ahead_reach(ahead, i);
         if (files[i].size && audit_listing_needs(listing, &files[i], ctx->open != NULL)) {
             audit_progress_report(ctx->request->query->progress, listing->bytes_done,
                                   listing->bytes_due);
@@ -300,7 +292,9 @@ enum audit_rows_result audit_rows_read(const struct audit_rows_request *request,
     struct rows_ctx ctx = {
         .request = request,
         .error = error,
-        .listing = {.since_ms = query->since_ms,
+        .cache = request->bucket_ms % AUDIT_CACHED_STEP_MS ? NULL : request->cache,
+        .listing = {.home = request->home,
+                    .since_ms = query->since_ms,
                     .until_ms = query->until_ms ? query->until_ms : INT64_MAX},
         .source.folder = home_audit_path(request->home),
         .summarizer = audit_summarizer_new(error),

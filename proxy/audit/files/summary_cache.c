@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
-#include "proxy/audit/files/summary.h"
 #include "proxy/base/clock.h"
 
 enum {
@@ -101,8 +100,8 @@ static bool unpack(const struct cached_summary *cached, struct buffer *summary)
     return true;
 }
 
-bool audit_summary_cache_get(struct audit_summary_cache *cache, const struct audit_segment *segment,
-                             struct buffer *summary)
+static bool get(struct audit_summary_cache *cache, const struct audit_segment *segment,
+                struct buffer *summary)
 {
     pthread_mutex_lock(&cache->lock);
     const struct cached_summary *cached = find(cache, segment);
@@ -153,8 +152,9 @@ static struct cached_summary *pack(const struct audit_segment *segment,
     return cached;
 }
 
-void audit_summary_cache_put(struct audit_summary_cache *cache, const struct audit_segment *segment,
-                             const struct buffer *summary)
+/* It does nothing if there is no memory. */
+static void put(struct audit_summary_cache *cache, const struct audit_segment *segment,
+                const struct buffer *summary)
 {
     struct cached_summary *cached = pack(segment, summary);
     if (!cached)
@@ -173,4 +173,21 @@ void audit_summary_cache_put(struct audit_summary_cache *cache, const struct aud
         drop(cache, oldest);
     }
     pthread_mutex_unlock(&cache->lock);
+}
+
+bool audit_summary_cache_provide(struct audit_summary_cache *cache,
+                                 struct audit_summarizer *summarizer, struct audit_source *source,
+                                 const struct audit_segment *segment, struct buffer *summary,
+                                 struct error *error)
+{
+    if (get(cache, segment, summary))
+        return true;
+    const struct audit_grain grain = {0, INT64_MAX, AUDIT_CACHED_STEP_MS};
+    if (!audit_summarize(summarizer, source, &segment->name, segment->offset, grain, summary,
+                         error))
+        return false;
+    /* What kept a file from being read, such as a full temporary folder, may pass. */
+    if (!audit_summary_head(summary)->is_cut_short)
+        put(cache, segment, summary);
+    return true;
 }

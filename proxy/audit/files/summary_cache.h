@@ -4,10 +4,12 @@
  */
 #pragma once
 
-#include "proxy/audit/files/catalog.h"
+#include "proxy/audit/files/summary.h"
 
 enum {
-    AUDIT_SUMMARY_CACHE_SIZE = 64 << 20
+    AUDIT_SUMMARY_CACHE_SIZE = 64 << 20,
+    /* A cached summary is of all time, by steps of this length. */
+    AUDIT_CACHED_STEP_MS = 60 * 1000,
 };
 
 /* A segment of a file as that is now. Any write, and any other file by that name, changes it. */
@@ -33,10 +35,9 @@ void audit_summary_cache_free(struct audit_summary_cache **cache);
 MUST_CHECK bool audit_file_state_read(const char *folder, const struct audit_entry *file,
                                       struct audit_file_state *state);
 
-/* Replaces what `summary` held. False if the cache has none. */
-MUST_CHECK bool audit_summary_cache_get(struct audit_summary_cache *cache,
-                                        const struct audit_segment *segment,
-                                        struct buffer *summary);
-/* Does nothing if there is no memory. */
-void audit_summary_cache_put(struct audit_summary_cache *cache, const struct audit_segment *segment,
-                             const struct buffer *summary);
+/* As audit_summarize, from the cache if that has the summary. Otherwise it gets a copy. */
+MUST_CHECK bool audit_summary_cache_provide(struct audit_summary_cache *cache,
+                                            struct audit_summarizer *summarizer,
+                                            struct audit_source *source,
+                                            const struct audit_segment *segment,
+                                            struct buffer *summary, struct error *error);

@@ -18,7 +18,7 @@ const INTEGRITY = {
   signed: ["good", "Signed: this record is as it was written."],
   unsigned: [
     "note",
-    "Not signed: no signature covers this record yet, so a change would not show.",
+    "Not signed: no signature covers all of this record yet, so a change might not show.",
   ],
   unconfirmed: [
     "problem",

@@ -98,9 +98,12 @@ function showUsage({ items, next }) {
 async function readSums(signal) {
   const query = selection();
   const shown = period();
-  const sums = await askList("log/traffic", { ...query, step: `${shown.stepMs / 1000}s` }, signal);
-  if (hasSubject()) showFigures("tokens", TOKENS, sums, shown);
-  else showUsage(await ask("log/usage", query, signal));
+  const [sums, usage] = await Promise.all([
+    askList("log/traffic", { ...query, step: `${shown.stepMs / 1000}s` }, signal),
+    !hasSubject() && ask("log/usage", query, signal),
+  ]);
+  if (usage) showUsage(usage);
+  else showFigures("tokens", TOKENS, sums, shown);
   showFigures("traffic", TRAFFIC, sums, shown);
   setText(
     find("traffic-note", HTMLElement),

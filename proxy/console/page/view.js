@@ -23,6 +23,8 @@ const NAMES = ["page", "run", ...FILTERS, "since", "until", "through", "record"]
 /** @returns {View} */
 export function view() {
   const given = new URLSearchParams(location.search);
+  // A run has one agent, and its page no field that would show another.
+  if (given.get("run")) given.delete("agent");
   return Object.fromEntries(NAMES.map((name) => [name, given.get(name)?.trim() || undefined]));
 }
 
