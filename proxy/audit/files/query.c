@@ -1,5 +1,6 @@
 #include "proxy/audit/files/query.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "proxy/base/clock.h"
@@ -237,6 +238,21 @@ static bool may_mention(const char *wanted, struct slice start, struct slice end
            slice_contains(start, slice_of(wanted)) || !is_plain(wanted);
 }
 
+/* A host's name ends with the pattern's, and then its string does. */
+static bool may_go_to(const struct pattern *pattern, struct slice start, struct slice end)
+{
+    char ending[sizeof pattern->host.name + 1];
+    (void)snprintf(ending, sizeof ending, "%s\"", pattern->host.name);
+    return slice_contains(start, slice_of(ending)) || slice_contains(end, slice_of(ending)) ||
+           !is_plain(pattern->host.name);
+}
+
+static bool may_be_step(struct slice start, struct slice end)
+{
+    return audit_kind_of(start) != AUDIT_KIND_BEGIN || may_mention("actions", start, end) ||
+           may_mention("usage", start, end) || may_mention("refused", start, end);
+}
+
 bool audit_query_may_accept_start(const struct audit_query *query, struct slice start)
 {
     return (!query->id || slice_equal_nocase(audit_line_id(start), slice_of(query->id))) &&
@@ -251,6 +267,8 @@ bool audit_query_may_accept(const struct audit_query *query, struct slice start,
     bool wants_incomplete = slice_equal(slice_of(query->verdict), SLICE("incomplete"));
     return may_mention(query->secret, start, end) && may_mention(query->reason, start, end) &&
            (!query->action_count || may_mention("actions", start, end)) &&
+           (!query->host || may_go_to(&query->pattern, start, end)) &&
+           (!query->only_steps || may_be_step(start, end)) &&
            ((wants_incomplete && audit_kind_of(end) != AUDIT_KIND_END) ||
             may_mention(query->verdict, start, end));
 }

@@ -414,7 +414,8 @@ static void describe_sum(struct buffer *out, const struct audit_sum *sum)
  */
 static bool narrows_the_reading(const struct audit_query *query)
 {
-    return query->agent || query->run[0] || query->secret || query->verdict || query->reason;
+    return query->agent || query->run[0] || query->secret || query->verdict || query->reason ||
+           query->host || query->only_steps;
 }
 
 /* Gives the number of requests. */
