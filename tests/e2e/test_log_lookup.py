@@ -9,6 +9,7 @@ import pytest
 from support import PATIENCE, wait_for
 from support.api import Api
 from support.approvals import waiting
+from support.approvals import waiting
 from support.client import Client
 from support.models import Provider, ask
 from support.wire import response
@@ -205,8 +206,21 @@ def test_groups_have_the_counts_of_log_stats(cli, client, origin, other, api):
     assert groups == cli.json("log", "stats", "--by", "host,method")
     [group] = api("GET", "log/usage?by=host&containing=THER")["items"]
     assert group["host"] == "other.test"
-    steps = api("GET", "log?steps=true&last=9")["items"]
-    assert [record["host"] for record in steps] == ["api.test", "nowhere.test"]
+
+
+def test_a_quick_look_at_the_lines_loses_no_record(cli, client, origin, other, api):
+    def hosts(query):
+        return [record["host"] for record in api("GET", f"log?last=9&{query}")["items"]]
+
+    cli("ask", "a.sub.test")
+    ask(client, "anthropic")
+    client.get("https://other.test/")
+    client.send("GET", "https://a.sub.test/")
+    cli("approval", "deny", waiting(cli)[0]["id"])
+    cli.record(host="a.sub.test")
+    assert hosts("steps=true") == ["api.test", "a.sub.test"]
+    assert hosts("host=*.SUB.test") == hosts("host=a.sub.test.:443") == ["a.sub.test"]
+    assert hosts("host=sub.test") == []
 
 
 def test_bad_requests_are_explained(api):
