@@ -9,7 +9,6 @@ import pytest
 from support import PATIENCE, wait_for
 from support.api import Api
 from support.approvals import waiting
-from support.approvals import waiting
 from support.client import Client
 from support.models import Provider, ask
 from support.wire import response
