@@ -110,7 +110,8 @@ static void prepare(void)
     static const int channels[IPC_CHANNELS];
     make_token(LINK, "", "link");
     REQUIRE(slice_to_string(slice_of(tokens[LINK]), link_of_page.token, CONSOLE_TOKEN_SIZE));
-    console = (struct console){loop_new(), .channels = channels, .conns_max = 8};
+    console = (struct console){loop_new(), .channels = channels, .conns_max = 8,
+                               .site.health = &metrics.health};
     TAILQ_INIT(&console.conns);
     REQUIRE(console.loop &&
             console_token_digest(slice_of(tokens[LINK]), console.site.token_digest));
