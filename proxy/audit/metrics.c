@@ -55,8 +55,7 @@ static bool has_finding(const struct audit_request *request, const struct findin
     for (size_t i = 0; i < request->finding_count; i++) {
         const struct audit_finding *finding = &request->findings[i];
         if (text_equal(finding->kind, finding_kind_name(series->kind)) &&
-            slice_starts_with(slice_of(finding->where), SLICE("response")) ==
-                series->is_in_response)
+            audit_finding_is_in_response(finding) == series->is_in_response)
             return true;
     }
     return false;
@@ -64,11 +63,13 @@ static bool has_finding(const struct audit_request *request, const struct findin
 
 static void note_findings(struct metrics *metrics, const struct audit_request *request)
 {
-    bool is_blocked = !request->has_left || request->reason == REASON_SECRET_LEAK;
-    atomic_uint_least64_t *counters =
-        is_blocked ? metrics->findings_blocked : metrics->findings_let_through;
-    for (size_t i = 0; i < METRICS_FINDING_SERIES; i++)
-        add(&counters[i], has_finding(request, &finding_series[i]));
+    for (size_t i = 0; i < METRICS_FINDING_SERIES; i++) {
+        if (has_finding(request, &finding_series[i]))
+            add(audit_request_kept_back(request, finding_series[i].kind)
+                    ? &metrics->findings_blocked[i]
+                    : &metrics->findings_let_through[i],
+                1);
+    }
 }
 
 void metrics_note(struct metrics *metrics, const struct audit_request *request)
@@ -168,8 +169,7 @@ static void write_finding(struct buffer *page, const struct finding_series *seri
         finding_kind_name(series->kind), series->is_in_response ? "down" : "up", outcome, count);
 }
 
-/* Each series is there from the start, since an alert sees no increase in one that has just come.
- */
+/* Each series is there from the start, since an alert sees no increase in a new one. */
 static void write_findings(const struct metrics *metrics, struct buffer *page)
 {
     write_header(page, "findings_total", "counter",

@@ -53,6 +53,21 @@ const struct audit_finding *audit_request_leak(const struct audit_request *reque
     return secret ? secret : find_kind(request, FINDING_CREDENTIAL);
 }
 
+/*
+ * In doubt a credential counts as sent, since the reader then has a key to replace. A request that
+ * failed may well have arrived, and so may the start of a stream that a real secret ended later.
+ */
+bool audit_request_kept_back(const struct audit_request *request, enum finding_kind kind)
+{
+    return !request->has_left || (request->reason == REASON_SECRET_LEAK &&
+                                  (kind == FINDING_SECRET || !find_kind(request, FINDING_SECRET)));
+}
+
+bool audit_finding_is_in_response(const struct audit_finding *finding)
+{
+    return slice_starts_with(slice_of(finding->where), SLICE("response"));
+}
+
 /* Both are compared with a name's letters and digits alone: `X-Amz-Signature`, `api_key`. */
 static const char *const CREDENTIAL_NAMES[] = {
     "key", "sig", "code", "auth", "pass", "pwd", "jwt", "sas", "hmac", "otp", "ticket", "appid",

@@ -8,6 +8,7 @@
 #include "proxy/base/address.h"
 #include "proxy/base/reason.h"
 #include "proxy/base/usage.h"
+#include "tokenizer/scan/finding.h"
 
 enum {
     AUDIT_ID_SIZE = 32,
@@ -142,6 +143,9 @@ bool audit_target_mask(struct buffer *out, struct slice target);
 
 /* Its first finding of a real secret, or else of a credential, or else NULL. */
 const struct audit_finding *audit_request_leak(const struct audit_request *request);
+/* Whether the secrets, or the credentials, that were found in it were refused. */
+bool audit_request_kept_back(const struct audit_request *request, enum finding_kind kind);
+bool audit_finding_is_in_response(const struct audit_finding *finding);
 
 /*
  * What must be in the log before a request goes any further. That is its `begin`, which for one

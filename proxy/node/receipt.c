@@ -153,33 +153,21 @@ static bool is_of_kind(const struct audit_finding *finding, enum finding_kind ki
     return text_equal(finding->kind, finding_kind_name(kind));
 }
 
-/*
- * In doubt a credential counts as sent, since the reader then has a key to replace. A request that
- * failed may well have arrived, and so may the start of a stream that a real secret ended later.
- */
-static bool kept_credentials_back(const struct audit_request *request)
-{
-    bool has_secret = false;
-    for (size_t i = 0; i < request->finding_count; i++)
-        has_secret = has_secret || is_of_kind(&request->findings[i], FINDING_SECRET);
-    return !request->has_left || (request->reason == REASON_SECRET_LEAK && !has_secret);
-}
-
 /* SECTION_COUNT for a finding that gets no line, such as a placeholder in a body. */
 static enum section section_of(const struct audit_request *request,
                                const struct audit_finding *finding)
 {
     if (is_of_kind(finding, FINDING_CREDENTIAL))
-        return kept_credentials_back(request) ? SECTION_CREDENTIALS_REFUSED
-                                              : SECTION_CREDENTIALS_SENT;
+        return audit_request_kept_back(request, FINDING_CREDENTIAL) ? SECTION_CREDENTIALS_REFUSED
+                                                                    : SECTION_CREDENTIALS_SENT;
     if (is_of_kind(finding, FINDING_SHORT_SECRET) && request->has_left)
         return SECTION_SHORT_SECRETS_SENT;
     if (!is_of_kind(finding, FINDING_SECRET))
         return SECTION_COUNT;
-    if (slice_starts_with(slice_of(finding->where), SLICE("response")))
+    if (audit_finding_is_in_response(finding))
         return SECTION_RESPONSES_MASKED;
-    bool refused = !request->has_left || request->reason == REASON_SECRET_LEAK;
-    return refused ? SECTION_LEAKS_REFUSED : SECTION_LEAKS_MASKED;
+    return audit_request_kept_back(request, FINDING_SECRET) ? SECTION_LEAKS_REFUSED
+                                                            : SECTION_LEAKS_MASKED;
 }
 
 /* A request counts once for a secret, in however many places and encodings it held that. */

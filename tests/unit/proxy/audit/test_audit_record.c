@@ -8,6 +8,7 @@
 #include "proxy/audit/files/query.h"
 #include "proxy/audit/flood.h"
 #include "proxy/audit/json.h"
+#include "proxy/audit/metrics.h"
 #include "proxy/audit/record.h"
 #include "proxy/policy/model/action.h"
 #include "tokenizer/scan/finding.h"
@@ -412,6 +413,27 @@ static void large_refusals_use_up_their_allowance_sooner(void **state)
     assert_int_equal(count_folded(folded, "subscription:*"), 26 - admitted);
 }
 
+/* The start of a stream, with the credential in it, may have arrived before a secret ended it. */
+static void a_credential_counts_as_passed_if_only_a_secret_stopped_its_request(void **state)
+{
+    (void)state;
+    const struct audit_finding findings[] = {
+        {finding_kind_name(FINDING_CREDENTIAL), "Stripe key", "request body", "plain"},
+        {finding_kind_name(FINDING_SECRET), "KEY", "request body", "plain"}};
+    static struct metrics metrics;
+    metrics_note(&metrics, &(struct audit_request){.verdict = VERDICT_REFUSED,
+                                                   .reason = REASON_SECRET_LEAK,
+                                                   .has_left = true,
+                                                   .findings = findings,
+                                                   .finding_count = COUNT_OF(findings)});
+    SCOPED(buffer_release) struct buffer page = BUFFER_UP_TO(AUDIT_LINE_MAX);
+    metrics_write(&metrics, NULL, &page);
+    const char *text = buffer_string(&page);
+    assert_non_null(
+        strstr(text, "\"credential_pattern\",direction=\"up\",outcome=\"passed\"} 1\n"));
+    assert_non_null(strstr(text, "\"secret\",direction=\"up\",outcome=\"blocked\"} 1\n"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -433,6 +455,7 @@ int main(void)
         cmocka_unit_test(a_flood_is_folded_by_its_actions),
         cmocka_unit_test(past_every_bound_a_folded_record_has_the_kinds_of_its_actions),
         cmocka_unit_test(large_refusals_use_up_their_allowance_sooner),
+        cmocka_unit_test(a_credential_counts_as_passed_if_only_a_secret_stopped_its_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
