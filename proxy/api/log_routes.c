@@ -216,13 +216,10 @@ static bool sum_traffic(struct api_call *call)
 static bool sum_usage(struct api_call *call)
 {
     const char *by = query_form_value(&call->form, "by");
-    struct slice fields = slice_of(by ? by : "secret,agent,host");
     struct audit_grouping grouping = {0};
     struct error cause;
-    do {
-        if (!audit_grouping_add(&grouping, slice_cut(&fields, ','), &cause))
-            return api_fail(call, PROBLEM_INVALID, "by %s", cause.text);
-    } while (fields.length);
+    if (!audit_grouping_add(&grouping, slice_of(by ? by : "secret,agent,host"), &cause))
+        return api_fail(call, PROBLEM_INVALID, "by %s", cause.text);
     return write_sums(call, &grouping, USAGE_PAGE_USUAL);
 }
 

@@ -159,6 +159,11 @@ bool audit_kind_is_signed(enum audit_kind kind)
     return kind == AUDIT_KIND_FILE || kind == AUDIT_KIND_CHECKPOINT || kind == AUDIT_KIND_CLOSE;
 }
 
+bool audit_kind_is_sequel(enum audit_kind kind)
+{
+    return kind == AUDIT_KIND_END || kind == AUDIT_KIND_RELEASE;
+}
+
 struct json_writer audit_body_start(struct buffer *body, enum audit_kind kind)
 {
     struct json_writer json = {.out = body};

@@ -95,6 +95,8 @@ bool audit_head_equal(const struct audit_head *a, const struct audit_head *b);
 
 enum audit_kind audit_kind_of(struct slice body);
 bool audit_kind_is_signed(enum audit_kind kind);
+/* Whether such a line belongs to an earlier `begin` with its id. */
+bool audit_kind_is_sequel(enum audit_kind kind);
 /* Begins a body. The result writes its further members. */
 struct json_writer audit_body_start(struct buffer *body, enum audit_kind kind);
 void audit_body_header(struct buffer *body, const char *chain, const char *public_key,

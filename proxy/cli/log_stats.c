@@ -22,12 +22,9 @@ static bool read_grouping(struct call *call, struct audit_grouping *grouping)
     if (!call_duration(call, &every_option, NULL, &grouping->bucket_ms))
         return false;
     for (size_t i = 0; i < call_count(call, &by_option); i++) {
-        struct slice rest = slice_of(call_value_at(call, &by_option, i));
         struct error error;
-        do {
-            if (!audit_grouping_add(grouping, slice_cut(&rest, ','), &error))
-                return call_misuse(call, "--by %s", error.text);
-        } while (rest.length);
+        if (!audit_grouping_add(grouping, slice_of(call_value_at(call, &by_option, i)), &error))
+            return call_misuse(call, "--by %s", error.text);
     }
     if (!grouping->field_count && !call_has(call, &every_option))
         grouping->fields[grouping->field_count++] = AUDIT_FIELD_AGENT;

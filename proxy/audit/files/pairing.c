@@ -203,8 +203,7 @@ static void note_end(struct audit_unended *unended, const struct pairing_pass *p
 {
     char id[AUDIT_ID_LENGTH + 1];
     enum audit_kind kind = audit_kind_of(pass->text);
-    if ((kind != AUDIT_KIND_END && kind != AUDIT_KIND_RELEASE) ||
-        !slice_to_string(audit_line_id(pass->text), id, sizeof id))
+    if (!audit_kind_is_sequel(kind) || !slice_to_string(audit_line_id(pass->text), id, sizeof id))
         return;
     size_t index = index_for(unended, id);
     if (index == unended->count || strcmp(unended->begins[index].id, id) != 0)

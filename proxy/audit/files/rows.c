@@ -219,26 +219,13 @@ static bool provide_summary(struct rows_ctx *ctx, const struct audit_segment *se
 
 /* Files. */
 
-/* It passes over what was written before the period, just as a sorter does. */
-static uint64_t find_start(struct rows_ctx *ctx, const struct audit_name *name)
-{
-    const int64_t since_ms = ctx->listing.since_ms;
-    struct slice text;
-    struct audit_header header;
-    if (ctx->open || audit_catalog_span(&ctx->listing.known, name).earliest_ms >= since_ms ||
-        audit_source_read(&ctx->source, name, &(uint64_t){0}, &text, ERROR_IGNORED) !=
-            AUDIT_READ_LINE ||
-        !audit_header_parse(text, &header, ERROR_IGNORED))
-        return 0;
-    return audit_source_search(&ctx->source, name, since_ms - AUDIT_CLOCK_STEP_MAX_MS);
-}
-
 static void read_file(struct rows_ctx *ctx, const struct audit_entry *file)
 {
     struct audit_segment segment = {.name = file->name};
     const bool is_cacheable =
         ctx->cache && audit_file_state_read(ctx->source.folder, file, &segment.state);
-    segment.offset = find_start(ctx, &file->name);
+    if (!ctx->open)
+        segment.offset = audit_listing_find_start(&ctx->listing, &ctx->source, &file->name);
     /* No other query would start a segment just where this one's period does. */
     for (bool is_whole = !segment.offset; ctx->result == AUDIT_ROWS_OK; is_whole = true) {
         if (!provide_summary(ctx, &segment, is_cacheable && is_whole)) {

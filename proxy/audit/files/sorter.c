@@ -71,6 +71,23 @@ bool audit_listing_needs(const struct audit_listing *listing, const struct audit
     return span.earliest_ms < listing->until_ms && span.latest_ms >= listing->since_ms;
 }
 
+/*
+ * A record is written after it arrives, unless the clock steps back in between. A file is searched
+ * only if its header shows that it has our format.
+ */
+uint64_t audit_listing_find_start(const struct audit_listing *listing, struct audit_source *source,
+                                  const struct audit_name *name)
+{
+    struct slice text;
+    struct audit_header header;
+    if (listing->query.searches_whole_files ||
+        audit_catalog_span(&listing->known, name).earliest_ms >= listing->since_ms ||
+        audit_source_read(source, name, &(uint64_t){0}, &text, ERROR_IGNORED) != AUDIT_READ_LINE ||
+        !audit_header_parse(text, &header, ERROR_IGNORED))
+        return 0;
+    return audit_source_search(source, name, listing->since_ms - AUDIT_CLOCK_STEP_MAX_MS);
+}
+
 /* A writer may still append to one file while the next is empty, so empty ones do not count. */
 static struct audit_walk walk_from(const struct audit_sorter *sorter, struct audit_source *source)
 {
@@ -98,21 +115,8 @@ static bool walk_enter(struct audit_walk *walk, struct audit_sorter *sorter)
             sorter->too_new.file = name->number;
         return false;
     }
-    walk->at = (struct audit_place){.file = walk->file->name.number};
-    /*
-     * What was written before the period is passed over. A record is written after it arrives,
-     * unless the clock steps back in between. A file is searched only if its header shows that it
-     * has our format.
-     */
-    struct slice text;
-    struct audit_header header;
-    if (!sorter->awaited && !listing->query.searches_whole_files &&
-        span.earliest_ms < listing->since_ms &&
-        audit_source_read(walk->source, name, &(uint64_t){0}, &text, ERROR_IGNORED) ==
-            AUDIT_READ_LINE &&
-        audit_header_parse(text, &header, ERROR_IGNORED))
-        walk->at.offset =
-            audit_source_search(walk->source, name, listing->since_ms - AUDIT_CLOCK_STEP_MAX_MS);
+    walk->at = (struct audit_place){
+        name->number, sorter->awaited ? 0 : audit_listing_find_start(listing, walk->source, name)};
     if (sorter->count < BATCH_MAX) {
         audit_progress_report(listing->progress, listing->bytes_done, listing->bytes_due);
         listing->bytes_done += walk->file->size;
@@ -225,7 +229,7 @@ static bool note_ends(struct audit_sorter *sorter, enum audit_kind kind, struct 
     if (audit_line_parts_writers(text))
         stop_awaiting(sorter);
     char id[AUDIT_ID_LENGTH + 1];
-    if ((kind != AUDIT_KIND_END && kind != AUDIT_KIND_RELEASE) || !sorter->awaited ||
+    if (!audit_kind_is_sequel(kind) || !sorter->awaited ||
         !copy_member(audit_line_id(text), id, sizeof id))
         return true;
     uint32_t slot = *find_slot(sorter, id);

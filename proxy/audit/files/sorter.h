@@ -31,6 +31,9 @@ struct audit_sorter;
 /* Whether a file may hold a record of the period, or, if `awaits_ends`, the end of one. */
 bool audit_listing_needs(const struct audit_listing *listing, const struct audit_entry *file,
                          bool awaits_ends);
+/* The offset in a file that passes over what was written before the period. */
+uint64_t audit_listing_find_start(const struct audit_listing *listing, struct audit_source *source,
+                                  const struct audit_name *name);
 
 /* For the chain of this file. The listing must outlive it. */
 MUST_CHECK struct audit_sorter *

@@ -446,7 +446,7 @@ enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_s
         if (read != AUDIT_READ_LINE)
             return read;
         enum audit_kind kind = audit_kind_of(text);
-        if (kind == AUDIT_KIND_END || kind == AUDIT_KIND_RELEASE) {
+        if (audit_kind_is_sequel(kind)) {
             keep_extreme(indexer->first_id, sizeof indexer->first_id, true, audit_line_id(text));
             continue;
         }

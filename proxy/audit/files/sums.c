@@ -44,7 +44,7 @@ static bool groups_by(const struct audit_grouping *grouping, enum audit_field fi
     return false;
 }
 
-bool audit_grouping_add(struct audit_grouping *grouping, struct slice field, struct error *error)
+static bool add_field(struct audit_grouping *grouping, struct slice field, struct error *error)
 {
     for (enum audit_field known = 0; known < COUNT_OF(FIELD_NAMES); known++) {
         if (!slice_equal(field, slice_of(FIELD_NAMES[known])))
@@ -55,6 +55,15 @@ bool audit_grouping_add(struct audit_grouping *grouping, struct slice field, str
         return true;
     }
     return error_set(error, "takes agent, host, secret, reason, method, rule, model or action");
+}
+
+bool audit_grouping_add(struct audit_grouping *grouping, struct slice fields, struct error *error)
+{
+    do {
+        if (!add_field(grouping, slice_cut(&fields, ','), error))
+            return false;
+    } while (fields.length);
+    return true;
 }
 
 static int compare_keys(const void *left, const void *right)

@@ -46,8 +46,8 @@ struct audit_sums {
 };
 
 const char *audit_field_name(enum audit_field field);
-/* The error reads on from the name of an option. */
-MUST_CHECK bool audit_grouping_add(struct audit_grouping *grouping, struct slice field,
+/* Fields are parted by commas. The error reads on from the name of an option. */
+MUST_CHECK bool audit_grouping_add(struct audit_grouping *grouping, struct slice fields,
                                    struct error *error);
 
 /*

@@ -109,9 +109,7 @@ function showPage() {
     ordered.map((entry) => [entry.id, makeRow(entry)]),
   );
   find("list-empty", HTMLElement).hidden = shown.length > 0;
-  const extent = before
-    ? `${PAGE_SIZE} records`
-    : `${shown.length === 1 ? "1 record" : `${shown.length} records`}`;
+  const extent = shown.length === 1 ? "1 record" : `${shown.length} records`;
   const last = shown.at(-1);
   setText(
     note,
